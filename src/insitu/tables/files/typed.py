@@ -1,0 +1,47 @@
+"""Read the formats that carry their own types: Parquet and JSON Lines."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from sqlglot import exp
+
+from insitu import limits
+from insitu.sql import build as b
+from insitu.tables.files.columns import Column, infer
+from insitu.tables.files.job import Job, scan
+
+JSON_DEPTH = 8
+"""Objects nested deeper than this stay JSON text."""
+
+
+def load_parquet(job: Job, files: Sequence[Path], target: exp.Table, partitioned: bool = False) -> None:
+    """A view, so that only the columns and row groups that a query needs are ever read."""
+    # Folders named like `year=2024` are columns of a data set, but say nothing about a single file.
+    settings = {"union_by_name": True} if partitioned else {"hive_partitioning": False}
+    job.create(target, b.select([exp.Star()], scan("read_parquet", files, **settings)), "VIEW")
+
+
+def load_json(job: Job, file: Path, target: exp.Table) -> None:
+    source = scan(
+        "read_json",
+        [file],
+        sample_size=-1,
+        maximum_depth=JSON_DEPTH,
+        map_inference_threshold=-1,
+        field_appearance_threshold=0,
+        hive_partitioning=False,
+        compression="uncompressed",
+    )
+    records = job.scratch_table()
+    rows = job.create(records, b.select([exp.Star()], source))
+    types = {name: type_ for name, type_, *_ in job.run(exp.Describe(this=records))}
+    limits.check(len(types), limits.COLUMNS, f"keys in {job.label}", "Save fewer of them.")
+    # A key that holds both numbers and strings, such as 1.5 and "NA", is read like a column of a CSV file.
+    mixed = {
+        name: Column(name, b.call("JSON_EXTRACT_STRING", b.column(name), b.text("$")), mark=".")
+        for name, type_ in types.items()
+        if type_ == "JSON"
+    }
+    job.notes += infer(job, records, rows, list(mixed.values()))
+    outputs = [b.alias(mixed[name].value, name) if name in mixed else b.column(name) for name in types]
+    job.create(target, b.select(outputs, records))
