@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support import places
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -23,3 +25,43 @@ def shared_data():
     if not SHARED.is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"The public tables are not in {SHARED}")
     return lambda name: SHARED / name
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    from tests.support.postgres import cluster
+
+    with cluster() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def duckdb_server():
+    return places.duckdb_server()
+
+
+@pytest.fixture(scope="session")
+def duckdb_sql_server():
+    return places.duckdb_server(kernels=False)
+
+
+@pytest.fixture(scope="session")
+def plain_server(cluster):
+    return places.postgres_server(cluster, "plain")
+
+
+@pytest.fixture(scope="session")
+def routines_server(cluster):
+    return places.postgres_server(cluster, "routines")
+
+
+@pytest.fixture(scope="session", params=list(places.PLACES))
+def place(request):
+    """Each engine, in each of its modes."""
+    server, mode = places.PLACES[request.param]
+    return places.Place(request.param, request.getfixturevalue(server), mode)
+
+
+@pytest.fixture(scope="session")
+def duck(duckdb_server):
+    return places.Place("duckdb", duckdb_server, "auto")

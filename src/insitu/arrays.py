@@ -21,8 +21,16 @@ def compiled(function: Function) -> Function:
 
     Numba takes 0.4 s to load, so modules that use this are imported where they are first needed.
     """
+    return _compile(function, FAST_MATH)
+
+
+def compiled_exactly(function: Function) -> Function:
+    """The same, for arithmetic whose order of operations matters."""
+    return _compile(function, False)
+
+
+def _compile(function: Function, fastmath: set[str] | bool) -> Function:
     import numba
 
-    return cast(
-        "Function", numba.njit(cache=True, nogil=True, fastmath=FAST_MATH, error_model="numpy")(function)
-    )
+    jit = numba.njit(cache=True, nogil=True, fastmath=fastmath, error_model="numpy")
+    return cast("Function", jit(function))

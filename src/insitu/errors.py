@@ -1,6 +1,7 @@
 """Every error that is meant for a user."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -30,6 +31,18 @@ class EngineError(InsituError):
 
 class LimitError(InsituError):
     """The input passes one of the stated limits."""
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    """Around the imports of an optional part."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InsituError(
+            f"This needs insitu's {extra!r} extra, but {error.name} is not installed. "
+            f'In insitu\'s folder, run: pip install ".[{extra}]"'
+        ) from None
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -1,0 +1,1 @@
+"""Rendering the facts, tables and charts that a model lists, as text or HTML."""

@@ -1,0 +1,105 @@
+"""Connecting to a database."""
+
+import os
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self, Unpack
+
+import duckdb
+
+from insitu.engines.duckdb import DuckDBEngine
+from insitu.engines.engine import Engine
+from insitu.errors import EngineError, ParameterError, did_you_mean, needing_extra
+from insitu.sql.relation import Relation, table_named
+from insitu.tables.files import ReadOptions
+from insitu.tables.read import read_into
+from insitu.tables.table import Table
+
+DATABASE_SUFFIXES = (".duckdb", ".ddb", ".db")
+
+
+class Database:
+    """A connection. Use it from one thread at a time."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+
+    def table(self, name: str) -> Table:
+        """A table or view: `sales`, `public.sales`, or quoted as in SQL."""
+        table = Table(self.engine, Relation(table_named(name, self.engine.dialect)))
+        try:
+            _ = table.schema
+        except EngineError:
+            assert table.relation.table
+            if self.engine.exists(table.relation.table):
+                raise
+            raise EngineError(
+                f"There is no table {name!r}. {did_you_mean(name, self.tables())}".strip()
+            ) from None
+        return table
+
+    def tables(self) -> list[str]:
+        return self.engine.tables()
+
+    def sql(self, statement: str) -> Table:
+        """A query, as a lazy table."""
+        return Table(self.engine, Relation.of_query(statement, self.engine.dialect))
+
+    def read(self, source: Any, name: str | None = None, **options: Unpack[ReadOptions]) -> Table:
+        """Make a file or a data frame a temporary table of this DuckDB database, to join it with others."""
+        if not isinstance(self.engine, DuckDBEngine):
+            raise ParameterError("Only a DuckDB database reads files. Use insitu.read for the file itself.")
+        return read_into(self.engine, source, name, **options)
+
+    def close(self) -> None:
+        self.engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Database in {self.engine.dialect.name}>"
+
+
+def connect(
+    source: Any = None, *, read_only: bool = False, memory_budget: int | None = None, connections: int = 2
+) -> Database:
+    """Open a PostgreSQL URL, a DuckDB file or connection, Spark, or with nothing, an empty DuckDB in memory.
+
+    `memory_budget` is how many bytes of rows a fit may keep between its passes. `connections` is how many
+    PostgreSQL sessions share a scan where the routines are installed. `read_only` is for DuckDB files.
+    """
+    engine = _engine(source, read_only, connections)
+    if memory_budget is not None:
+        engine.memory_budget = memory_budget
+    return Database(engine)
+
+
+def is_database(source: str) -> bool:
+    """Whether a command line's source is a database, and not a file of rows."""
+    return "://" in source or Path(source).suffix.lower() in DATABASE_SUFFIXES
+
+
+def _engine(source: Any, read_only: bool, connections: int) -> Engine:
+    if source is None or isinstance(source, duckdb.DuckDBPyConnection):
+        return DuckDBEngine(source or ":memory:")
+    if not isinstance(source, str | os.PathLike):
+        raise ParameterError(
+            f"Cannot connect to a {type(source).__name__}. Give a URL, a path or a connection."
+        )
+    text = os.fspath(source)
+    scheme, is_url, _ = text.partition("://")
+    if not is_url:
+        if Path(text).suffix.lower() in (".csv", ".tsv", ".gz", ".parquet", ".xlsx", ".jsonl", ".json"):
+            raise ParameterError(f"{text} is a file of rows, not a database. Open it with insitu.read.")
+        return DuckDBEngine(Path(text).expanduser(), read_only)
+    if scheme in ("postgresql", "postgres"):
+        with needing_extra("postgres"):
+            from insitu.engines.postgres.client import ClientEngine
+        return ClientEngine(text, connections)
+    raise ParameterError(f"Cannot connect to {scheme}:// URLs. insitu knows postgresql:// and sc://.")

@@ -1,0 +1,1 @@
+"""PostgreSQL, as a client and from inside a backend."""

@@ -1,0 +1,43 @@
+"""Passes over one frame, answered by SQL. Engines that can run kernels override `_evaluate`."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from insitu import progress
+from insitu.sql.frame import Frame
+from insitu.summaries.lane import Requests, check_size
+from insitu.summaries.request import Fetch, Request, S
+
+
+class Summarizer(Protocol):
+    """All that an algorithm knows of a table."""
+
+    def summarize(self, request: Request[S], keep: bool = False) -> S:
+        """One pass. `keep` says that more will follow, so the rows are worth keeping in memory."""
+
+    def summarize_all(self, requests: Requests, keep: bool = False) -> list[Any]:
+        """Several requests that share one pass."""
+
+
+class Scan:
+    def __init__(self, frame: Frame, fetch: Fetch) -> None:
+        self.frame, self.fetch = frame, fetch
+        self.passes = 0
+
+    def summarize(self, request: Request[S], keep: bool = False) -> S:
+        summary: S = self.summarize_all([request], keep)[0]
+        return summary
+
+    def summarize_all(self, requests: Requests, keep: bool = False) -> list[Any]:
+        check_size(requests)
+        self.passes += 1
+        self.report(None)
+        return self._evaluate(requests, keep)
+
+    def report(self, fraction: float | None) -> None:
+        progress.report(f"Pass {self.passes}", fraction)
+
+    def _evaluate(self, requests: Requests, keep: bool) -> list[Any]:
+        with np.errstate(all="ignore"):
+            return [request.query(self.frame, self.fetch) for request in requests]

@@ -1,0 +1,18 @@
+"""The stated limits. Each is set above real use; passing one is refused before the work starts."""
+
+from insitu.errors import LimitError
+
+COLUMNS = 2_500
+FEATURES = 4_000
+"""Columns of a design matrix: numbers, plus one for each level of each category."""
+LEVELS = 20_000
+CLASSES = 1_000
+GROUPS = 10_000
+SUMMARY_CELLS = 50_000_000
+"""Numbers in one summary: 400 MB."""
+MODEL_BYTES = 1 << 30
+
+
+def check(count: int, limit: int, what: str, remedy: str) -> None:
+    if count > limit:
+        raise LimitError(f"There are {count:,} {what}, and the limit is {limit:,}. {remedy}")

@@ -1,0 +1,1 @@
+"""insitu inside PostgreSQL: what `insitu install` creates, and the Python behind it."""

@@ -1,0 +1,1 @@
+"""Building SQL: syntax trees, the engines' dialects, and queries that compute in stages."""

@@ -1,0 +1,203 @@
+"""What differs between the engines' SQL."""
+
+import json
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+
+from sqlglot import exp
+
+from insitu.errors import ParameterError, did_you_mean
+from insitu.sql import build as b
+from insitu.sql.build import Level, Sql
+
+# A CASE tries its branches in turn, so longer lists go through an array or a hash table.
+LONGEST_CASE = 8
+
+
+class Dialect(ABC):
+    name: str
+    columnar = True
+    """Whether a scan of one column is cheaper than a scan of all."""
+    longest_name = 10_000
+    ignores_case = True
+
+    def render(self, tree: Sql, pretty: bool = False) -> str:
+        return tree.sql(dialect=self.name, copy=False, pretty=pretty)
+
+    def number(self, value: float) -> Sql:
+        """A literal of type double. Without an exponent it would be read as a decimal."""
+        if not math.isfinite(value):
+            return b.double(b.text(json.dumps(float(value))))
+        digits = repr(abs(float(value)))
+        literal = exp.Literal(this=digits if "e" in digits else digits + "e0", is_string=False)
+        return exp.Paren(this=exp.Neg(this=literal)) if value < 0 else literal
+
+    def literal(self, value: Level) -> Sql:
+        if isinstance(value, bool):
+            return exp.Boolean(this=value)
+        if isinstance(value, str):
+            return b.text(value)
+        return b.integer(value) if isinstance(value, int) else self.number(value)
+
+    def is_finite(self, value: Sql) -> Sql:
+        """All three engines order NaN above infinity."""
+        return b.less(b.call("ABS", value), self.number(math.inf))
+
+    def finite(self, value: Sql) -> Sql:
+        """The value, or NULL where it is NaN or infinite."""
+        return b.when(self.is_finite(value), value)
+
+    def flush(self, value: Sql) -> Sql:
+        """The value, made safe to multiply by another without an underflow error."""
+        return value
+
+    def exponential(self, value: Sql) -> Sql:
+        """e to the power of a value that is at most 0, without an underflow error."""
+        return b.when(b.less(value, self.number(-300)), self.number(0), b.call("EXP", value))
+
+    def pick(self, code: Sql, values: Sequence[Sql]) -> Sql:
+        """`values[code]`, for a code that is NULL or in range."""
+        if len(values) <= LONGEST_CASE:
+            return b.case(((b.integer(i), value) for i, value in enumerate(values)), subject=code)
+        return self.element(exp.Array(expressions=list(values)), b.plus(b.as_integer(code), b.integer(1)))
+
+    def position(self, value: Sql, levels: Sequence[Level | None]) -> Sql:
+        """The index of the value among `levels`, or NULL. A level of None matches nothing."""
+        known = {level: i for i, level in reversed(list(enumerate(levels))) if level is not None}
+        if len(known) > LONGEST_CASE and not any(isinstance(level, float) for level in known):
+            first = levels[0]
+            if isinstance(first, int) and list(levels) == list(range(first, first + len(levels))):
+                bounds = (b.integer(first), b.integer(first + len(levels) - 1))
+                inside = b.all_of([b.at_least(value, bounds[0]), b.at_most(value, bounds[1])])
+                return b.when(inside, b.as_integer(b.minus(value, bounds[0])))
+            return self.look_up(b.as_text(value), {str(k): i for k, i in reversed(known.items())})
+        branches = [(self.literal(level), b.integer(i)) for level, i in reversed(known.items())]
+        return b.case(branches, subject=value) if branches else b.as_integer(exp.Null())
+
+    def fence(self, query: exp.Select) -> exp.Select:
+        """Make the engine compute a subquery's columns once, however often they are used."""
+        return query
+
+    def star_without(self, names: Sequence[str]) -> Sql:
+        return exp.Star(except_=[b.column(name) for name in names] or None)
+
+    def distinct_names(self, names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
+        """The names, numbered where the engine would confuse them with each other or with `taken`."""
+
+        def cut(name: str, room: int = 0) -> str:
+            return name.encode()[: self.longest_name - room].decode(errors="ignore")
+
+        def key(name: str) -> str:
+            return name.lower() if self.ignores_case else name
+
+        used, result = {key(name) for name in taken}, []
+        for name in names:
+            candidate, copy = cut(name), 1
+            while key(candidate) in used:
+                copy += 1
+                candidate = f"{cut(name, len(str(copy)) + 1)}_{copy}"
+            used.add(key(candidate))
+            result.append(candidate)
+        return result
+
+    @abstractmethod
+    def element(self, array: Sql, position: Sql) -> Sql:
+        """An array's element, counting from 1."""
+
+    @abstractmethod
+    def look_up(self, value: Sql, codes: Mapping[str, int]) -> Sql:
+        """The code of a text, or NULL, in less than linear time."""
+
+    @abstractmethod
+    def matches(self, value: Sql, pattern: str) -> Sql:
+        """Whether a regular expression is found in a text."""
+
+    @abstractmethod
+    def hash(self, values: Sequence[Sql]) -> Sql:
+        """A repeatable, evenly spread integer in [0, 2^63)."""
+
+
+class DuckDB(Dialect):
+    name = "duckdb"
+
+    def element(self, array: Sql, position: Sql) -> Sql:
+        return b.call("LIST_EXTRACT", array, position)
+
+    def look_up(self, value: Sql, codes: Mapping[str, int]) -> Sql:
+        enum = exp.DataType(this=exp.DType.ENUM, expressions=[b.text(level) for level in codes])
+        index = b.as_integer(b.call("ENUM_CODE", exp.TryCast(this=value, to=enum)))
+        if list(codes.values()) == list(range(len(codes))):
+            return index
+        return self.pick(index, [b.integer(code) for code in codes.values()])
+
+    def matches(self, value: Sql, pattern: str) -> Sql:
+        return b.call("REGEXP_MATCHES", value, b.text(pattern))
+
+    def hash(self, values: Sequence[Sql]) -> Sql:
+        # Several values' hashes are combined weakly, so the result is mixed again.
+        mixed = b.call("HASH", b.call("HASH", *values))
+        return b.cast(exp.BitwiseRightShift(this=mixed, expression=b.integer(1)), exp.DType.BIGINT)
+
+
+class Postgres(Dialect):
+    name = "postgres"
+    columnar = False
+    longest_name = 63
+    ignores_case = False
+
+    def number(self, value: float) -> Sql:
+        """Even with an exponent, PostgreSQL reads a bare literal as NUMERIC."""
+        return b.double(b.text(json.dumps(float(value))))
+
+    def flush(self, value: Sql) -> Sql:
+        tiny = self.number(1e-130)
+        return b.minus(b.plus(value, tiny), tiny)
+
+    def fence(self, query: exp.Select) -> exp.Select:
+        """A set-returning function stops the planner from inlining; unlike OFFSET 0, it stays parallel."""
+        once = b.call("UNNEST", exp.Array(expressions=[b.integer(1)]))
+        query.append("expressions", b.alias(once, "insitu_once"))
+        return query
+
+    def element(self, array: Sql, position: Sql) -> Sql:
+        return exp.Bracket(this=exp.Paren(this=array), expressions=[position], offset=1)
+
+    def look_up(self, value: Sql, codes: Mapping[str, int]) -> Sql:
+        table = b.cast(b.text(json.dumps(codes, ensure_ascii=False)), exp.DType.JSONB)
+        return b.as_integer(b.call("JSONB_OBJECT_FIELD", table, value))
+
+    def matches(self, value: Sql, pattern: str) -> Sql:
+        return b.call("TEXTREGEXEQ", exp.Collate(this=value, expression=b.identifier("C")), b.text(pattern))
+
+    def hash(self, values: Sequence[Sql]) -> Sql:
+        mixed = b.call("HASHTEXTEXTENDED", b.as_text(b.call("ROW", *values)), b.integer(0))
+        return exp.BitwiseAnd(this=mixed, expression=b.integer(2**63 - 1))
+
+
+class Spark(Dialect):
+    name = "spark"
+
+    def element(self, array: Sql, position: Sql) -> Sql:
+        return b.call("ELEMENT_AT", array, position)
+
+    def look_up(self, value: Sql, codes: Mapping[str, int]) -> Sql:
+        pairs = (part for level, code in codes.items() for part in (b.text(level), b.integer(code)))
+        return b.call("TRY_ELEMENT_AT", b.call("MAP", *pairs), value)
+
+    def matches(self, value: Sql, pattern: str) -> Sql:
+        return b.call("REGEXP_LIKE", value, b.text(pattern))
+
+    def hash(self, values: Sequence[Sql]) -> Sql:
+        return b.call("SHIFTRIGHTUNSIGNED", b.call("XXHASH64", *values), b.integer(1))
+
+
+DUCKDB, POSTGRES, SPARK = DuckDB(), Postgres(), Spark()
+DIALECTS: dict[str, Dialect] = {"duckdb": DUCKDB, "postgres": POSTGRES, "spark": SPARK}
+
+
+def dialect_named(name: str) -> Dialect:
+    key = name.lower().replace("postgresql", "postgres")
+    if key not in DIALECTS:
+        raise ParameterError(f"There is no SQL dialect {name!r}. {did_you_mean(name, DIALECTS)}")
+    return DIALECTS[key]

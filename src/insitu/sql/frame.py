@@ -1,0 +1,153 @@
+"""Queries that compute in stages, so that a value used many times is written and evaluated once."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from sqlglot import exp
+
+from insitu.sql import build as b
+from insitu.sql.build import Sql
+from insitu.sql.dialects import Dialect
+from insitu.sql.relation import Relation
+
+
+@dataclass
+class _Step:
+    tree: Sql
+    text: str
+    uses: list[str]
+    stage: int
+
+
+@dataclass
+class Frame:
+    """A relation seen as numbered inputs: doubles, or integer codes of categories.
+
+    `let` names a value. `select` then nests one subquery per stage, each carrying only what later stages
+    use, which keeps wide tables under PostgreSQL's limit of 1,664 columns.
+    """
+
+    dialect: Dialect
+    relation: Relation
+    inputs: Sequence[Sql] = ()
+    pretty: bool = False
+    _steps: dict[str, _Step] = field(default_factory=dict)
+    _names: dict[str, str] = field(default_factory=dict)
+    _sizes: Counter[int] = field(default_factory=Counter)
+
+    def where(self, condition: Sql) -> "Frame":
+        """The same inputs, on the rows that meet a condition on the relation's own columns."""
+        return Frame(self.dialect, self.relation.where(self.dialect.render(condition)), self.inputs)
+
+    def input(self, index: int) -> Sql:
+        return self.repeatable(self.inputs[index])
+
+    def repeatable(self, value: Sql) -> Sql:
+        """The value, in a form that is cheap to use several times."""
+        is_plain = isinstance(value, exp.Cast) and isinstance(value.this, exp.Column)
+        return value if is_plain else self.let(value)
+
+    def let(self, value: Sql, name: str | None = None) -> Sql:
+        """A reference to the number `value`, computed in an earlier stage than whatever uses it."""
+        if name is None and isinstance(value, exp.Column):
+            return value
+        text = self.dialect.render(value)
+        if name or text not in self._names:
+            uses = _columns_in([value])
+            stage = 1 + self._last_stage(uses)
+            self._sizes[stage] += 1
+            name = self._names[text] = name or f"insitu_{stage}_{self._sizes[stage]}"
+            self._steps[name] = _Step(value, text, uses, stage)
+        return b.column(self._names[text])
+
+    def named(self) -> dict[str, tuple[int, Sql]]:
+        """The stage and value behind each reference."""
+        return {name: (step.stage, step.tree) for name, step in self._steps.items()}
+
+    def select(
+        self,
+        outputs: Sequence[Sql],
+        *,
+        where: Sql | None = None,
+        group: Sequence[Sql] = (),
+        uses: Sequence[Sql] = (),
+        first: int | None = None,
+        star: bool = False,
+    ) -> exp.Select:
+        """A query over the frame.
+
+        `uses` lists references that `outputs` holds only as rendered text. `first` reads only that many
+        rows of the relation. `star` puts all of the relation's columns, whatever they are, first.
+        """
+        needed = _columns_in([*outputs, *group, *uses, *([where] if where else [])])
+        stages = []
+        for stage in range(self._last_stage(needed), 0, -1):
+            stages.append(needed)
+            needed = list(dict.fromkeys(used for name in needed for used in self._uses(name, stage)))
+        query = self.relation.select(limit=first)
+        if not stages and first is None and where is None:
+            query = self.relation.select([exp.Star(), *outputs] if star else outputs)
+            return query.group_by(*group, copy=False) if group else query
+        if star:
+            return self._with_every_column(outputs, stages[::-1])
+        for stage, names in enumerate(stages[::-1], 1):
+            values = [self._carried(name, stage) for name in names]
+            query = self.relation.select(values) if stage == 1 and first is None else b.select(values, query)
+            query = self.dialect.fence(query)
+        return b.select(outputs, query, where, group)
+
+    def doubles(self) -> exp.Select:
+        """Every input as a double, named `input0`, `input1`, ...: the rows that kernels are fed."""
+        return self.select([b.alias(b.double(value), f"input{i}") for i, value in enumerate(self.inputs)])
+
+    def stacked(self, columns: Sequence[Sql], beside: Sequence[Sql] = ()) -> Sql:
+        """One row per row and column, as `position`, `value`, `key0`, `key1`, ... The types must agree."""
+        keys = [b.alias(value, f"key{i}") for i, value in enumerate(beside)]
+
+        def stack(position: Sql, value: Sql) -> Sql:
+            return self.select([b.alias(position, "position"), b.alias(value, "value"), *keys])
+
+        if self.dialect.columnar or len(columns) == 1:
+            return b.union_all([stack(b.integer(i), value) for i, value in enumerate(columns)])
+        arrays = ([b.integer(i) for i in range(len(columns))], list(columns))
+        return stack(*(b.call("UNNEST", exp.Array(expressions=values)) for values in arrays))
+
+    def _with_every_column(self, outputs: Sequence[Sql], stages: list[list[str]]) -> exp.Select:
+        """PostgreSQL has no `* EXCEPT`, so there each stage is a lateral subquery beside the row."""
+        own = [
+            [name for name in names if name in self._steps and self._steps[name].stage == stage]
+            for stage, names in enumerate(stages, 1)
+        ]
+        values = [[self._carried(name, stage) for name in names] for stage, names in enumerate(own, 1)]
+        if self.dialect.columnar:
+            query = self.relation.select([exp.Star(), *values[0]])
+            for later in values[1:]:
+                query = b.select([exp.Star(), *later], query)
+            return b.select(
+                [self.dialect.star_without([name for names in own for name in names]), *outputs], query
+            )
+        query = b.select(
+            [exp.Column(this=exp.Star(), table=b.identifier("t")), *outputs], self.relation.select()
+        )
+        for stage, step in enumerate(values, 1):
+            once = b.select(step).offset(0, copy=False)
+            query.append("joins", exp.Join(this=exp.Lateral(this=b.subquery(once, f"stage{stage}"))))
+        return query
+
+    def _last_stage(self, names: Iterable[str]) -> int:
+        return max((self._steps[name].stage for name in names if name in self._steps), default=0)
+
+    def _uses(self, name: str, stage: int) -> list[str]:
+        step = self._steps.get(name)
+        return step.uses if step and step.stage == stage else [name]
+
+    def _carried(self, name: str, stage: int) -> Sql:
+        step = self._steps.get(name)
+        if step is None or step.stage != stage:
+            return b.column(name)
+        return b.alias(step.tree if self.pretty else b.verbatim(step.text), name)
+
+
+def _columns_in(trees: Iterable[Sql]) -> list[str]:
+    return list(dict.fromkeys(node.name for tree in trees for node in tree.find_all(exp.Column)))

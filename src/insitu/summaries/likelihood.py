@@ -1,0 +1,82 @@
+"""The naive Bayes log likelihood of each class, as a term; and the likeliest class, as a grouping."""
+
+import numpy as np
+
+from insitu import limits
+from insitu.arrays import Floats, Ints
+from insitu.records import Record, require
+from insitu.sql import build as b
+from insitu.sql.build import Sql
+from insitu.sql.frame import Frame
+from insitu.summaries.terms import Codes, Inputs, largest, per_category
+
+# Values are clamped here, so that their squares stay finite.
+LARGEST = 1e100
+
+
+class Likeliest(Record, frozen=True, tag=True):
+    """argmax over classes of log prior + sum of log N(x; mean, variance) + sum of log P(level).
+
+    A missing value adds nothing. Arrays have one row per class.
+    """
+
+    numbers: Inputs
+    categories: tuple[Codes, ...]
+    log_prior: Floats
+    mean: Floats
+    variance: Floats
+    log_level: Floats
+
+    def __post_init__(self) -> None:
+        levels = sum(category.size for category in self.categories)
+        require(
+            self.log_prior.ndim == 1 and 0 < self.size <= limits.CLASSES, "there must be one prior per class"
+        )
+        gaussians = (self.size, self.numbers.width)
+        require(self.mean.shape == self.variance.shape == gaussians, "one Gaussian per class and number")
+        require(self.log_level.shape == (self.size, levels), "one probability per class and level")
+
+    @property
+    def size(self) -> int:
+        return len(self.log_prior)
+
+    def _gaussians(self) -> tuple[Floats, Floats]:
+        """log N(x) = height + curvature * (x - mean)^2. An infinite variance marks a column to ignore."""
+        height = np.where(np.isinf(self.variance), 0, -0.5 * np.log(2 * np.pi * self.variance))
+        return height, -0.5 / self.variance
+
+    def codes(self, block: Floats) -> Ints:
+        from insitu.summaries import loops
+
+        scores = np.repeat(self.log_prior[:, None], block.shape[1], axis=1)
+        loops.add_gaussians(self.numbers.values(block), self.mean, *self._gaussians(), LARGEST, scores)
+        for category, logs in per_category(self.categories, self.log_level):
+            scores += np.column_stack([logs, np.zeros(self.size)])[:, category.codes(block)]
+        return loops.first_largest(scores)
+
+    def scores(self, frame: Frame) -> list[Sql]:
+        dialect, number = frame.dialect, frame.dialect.number
+
+        def tamed(x: Sql) -> Sql:
+            clamped = b.call("LEAST", b.call("GREATEST", x, number(-LARGEST)), number(LARGEST))
+            return frame.let(b.when(dialect.is_finite(x), dialect.flush(clamped)))
+
+        numbers = [tamed(x) for x in self.numbers.sql(frame)]
+        height, curvature = self._gaussians()
+        mean = np.where(np.abs(self.mean) < 1e-140, 0, self.mean)
+        scores = []
+        for k in range(self.size):
+            terms = []
+            for j, x in enumerate(numbers):
+                gap = b.minus(x, number(mean[k, j]))
+                terms.append(
+                    b.plus(number(height[k, j]), b.times(number(curvature[k, j]), b.times(gap, gap)))
+                )
+            for category, logs in per_category(self.categories, self.log_level[k]):
+                terms.append(dialect.pick(category.sql(frame), [number(log) for log in logs]))
+            known = [b.call("COALESCE", term, number(0)) for term in terms]
+            scores.append(b.total([number(self.log_prior[k]), *known]))
+        return scores
+
+    def sql(self, frame: Frame) -> Sql:
+        return frame.let(largest(frame, self.scores(frame))[1])

@@ -1,0 +1,124 @@
+"""The vocabulary of requests: values derived from a row's inputs, each in NumPy and in SQL.
+
+A *term* gives `width` numbers per row, NaN or NULL where missing. A *grouping* gives one code in
+`range(size)` per row, -1 or NULL where it has none. The SQL forms also score models.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+from sqlglot import exp
+
+from insitu import limits
+from insitu.arrays import Floats, Ints
+from insitu.records import Record, require
+from insitu.sql import build as b
+from insitu.sql.build import Sql
+from insitu.sql.frame import Frame
+
+Index = Annotated[int, Meta(ge=0, le=2 * limits.COLUMNS)]
+
+
+class Inputs(Record, frozen=True, tag=True):
+    """Inputs as they are."""
+
+    indices: Annotated[tuple[Index, ...], Meta(max_length=limits.FEATURES)]
+
+    @property
+    def width(self) -> int:
+        return len(self.indices)
+
+    def values(self, block: Floats) -> Floats:
+        first = self.indices[0] if self.indices else 0
+        if self.indices == tuple(range(first, min(first + self.width, len(block)))):
+            return block[first : first + self.width]
+        return block[list(self.indices)]
+
+    def sql(self, frame: Frame) -> list[Sql]:
+        return [frame.input(index) for index in self.indices]
+
+
+class Codes(Record, frozen=True, tag=True):
+    """An input that holds the codes of a category. `recode` maps them to fewer; -1 drops a level."""
+
+    index: Index
+    size: Annotated[int, Meta(ge=0, le=limits.LEVELS + 1)]
+    recode: tuple[int, ...] | None = None
+
+    def __post_init__(self) -> None:
+        require(all(-1 <= code < self.size for code in self.recode or ()), "a code is out of range")
+
+    def codes(self, block: Floats) -> Ints:
+        values, size = block[self.index], self.size if self.recode is None else len(self.recode)
+        codes = np.where((values >= 0) & (values < size), values, -1).astype(np.int32)
+        return codes if self.recode is None else np.array([*self.recode, -1], np.int32)[codes]
+
+    def sql(self, frame: Frame) -> Sql:
+        code = frame.input(self.index)
+        if self.recode is None:
+            return code
+        recoded = frame.dialect.pick(code, [b.integer(new) for new in self.recode])
+        return frame.let(b.call("NULLIF", recoded, b.integer(-1)))
+
+
+class Forms(Record, frozen=True, tag=True):
+    """Linear forms: `constant + weights @ [numbers - centre, indicators of the categories]`."""
+
+    numbers: Inputs
+    categories: tuple[Codes, ...]
+    centre: Floats
+    weights: Floats
+    constant: Floats
+
+    def __post_init__(self) -> None:
+        features = self.numbers.width + sum(category.size for category in self.categories)
+        require(self.centre.shape == (self.numbers.width,), "the centre needs one value per number")
+        require(self.constant.ndim == 1 and self.width <= limits.FEATURES, "the forms need one constant each")
+        require(self.weights.shape == (self.width, features), "each form needs one weight per feature")
+
+    @property
+    def width(self) -> int:
+        return len(self.constant)
+
+    def values(self, block: Floats) -> Floats:
+        result = self.weights[:, : self.numbers.width] @ (self.numbers.values(block) - self.centre[:, None])
+        for category, effects in per_category(self.categories, self.weights[:, self.numbers.width :]):
+            result += np.column_stack([effects, np.full(self.width, np.nan)])[:, category.codes(block)]
+        return result + self.constant[:, None]
+
+    def sql(self, frame: Frame) -> list[Sql]:
+        dialect, number = frame.dialect, frame.dialect.number
+        inputs = zip(self.numbers.sql(frame), self.centre, strict=True)
+        shifted = [dialect.flush(b.minus(x, number(centre)) if centre else x) for x, centre in inputs]
+        if self.width > 2:
+            shifted = [frame.let(x) for x in shifted]
+        forms = []
+        for weights, constant in zip(self.weights, self.constant, strict=True):
+            terms = [b.times(number(weight), x) for weight, x in zip(weights, shifted, strict=False)]
+            for category, effects in per_category(self.categories, weights[self.numbers.width :]):
+                terms.append(dialect.pick(category.sql(frame), [number(effect) for effect in effects]))
+            forms.append(b.plus(b.total(terms), number(constant)) if terms else number(constant))
+        return forms
+
+
+def per_category(categories: Sequence[Codes], values: Floats) -> list[tuple[Codes, Floats]]:
+    """Cut an array whose last axis runs over all the categories' levels."""
+    ends = np.cumsum([category.size for category in categories], dtype=int)
+    return [(one, values[..., end - one.size : end]) for one, end in zip(categories, ends, strict=True)]
+
+
+def largest(frame: Frame, scores: Sequence[Sql]) -> tuple[Sql, Sql]:
+    """The largest score, and the position of the first that equals it."""
+    scores = [frame.let(score) for score in scores]
+    best = frame.let(b.call("GREATEST", *scores)) if len(scores) > 1 else scores[0]
+    return best, b.case(((score, b.integer(i)) for i, score in enumerate(scores)), subject=best)
+
+
+def softmax(frame: Frame, scores: Sequence[Sql]) -> list[Sql]:
+    """exp(score) / sum(exp(scores)), shifted by the largest so that nothing overflows."""
+    best, _ = largest(frame, scores)
+    odds = [frame.let(frame.dialect.exponential(b.minus(frame.let(score), best))) for score in scores]
+    whole = frame.let(b.total(odds))
+    return [exp.Div(this=part, expression=whole, typed=True) for part in odds]

@@ -1,0 +1,133 @@
+"""Finding the levels of categories, and what else decides whether a column can be one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from sqlglot import exp
+
+from insitu.sql import build as b
+from insitu.sql.build import Level, Sql
+from insitu.sql.frame import Frame
+from insitu.summaries.shifts import chunks
+from insitu.tables.design import NUMBER, as_kind, level_of
+from insitu.tables.table import Table
+
+FRACTION = r"^ *[+-]?[0-9]*[.][0-9]*[1-9]"
+# Text is taken for identifiers when it has this many values, and nearly every one is different.
+IDENTIFIER_ROWS, IDENTIFIER_SHARE = 10, 0.9
+
+
+@dataclass
+class Census:
+    """One column's known values."""
+
+    distinct: int = 0
+    rows: int = 0
+    weight: float = 0
+    distinct_numbers: int = 0
+    word_weight: float = 0
+    has_fractions: bool = False
+    words: tuple[str, ...] = ()
+    """Examples of what is not a number, given only where most values are."""
+    levels: dict[Level, float] = field(default_factory=dict)
+    """The weight of each level. Empty for identifiers, or too many levels: those stay in the database."""
+
+    @property
+    def looks_like_identifiers(self) -> bool:
+        copies = max(self.rows, self.weight)
+        return copies >= IDENTIFIER_ROWS and self.distinct >= IDENTIFIER_SHARE * copies
+
+    @property
+    def has_stray_words(self) -> bool:
+        """Numbers with a few words among them; but a short code list such as 2, 3, 4, 5more is a category."""
+        measured = self.has_fractions or self.distinct_numbers > 12
+        return 0 < self.word_weight <= (0.25 if measured else 0.02) * self.weight
+
+
+def census(
+    table: Table, most_levels: Mapping[str, int], forced: set[str], weight: Sql | None
+) -> dict[str, Census]:
+    """Count the values of some columns. Only `forced` columns give up levels that look like identifiers."""
+    found = {name: Census() for name in most_levels}
+    for names in chunks(list(most_levels), 100):
+        query = _report(
+            _counts(table, list(names), weight), [(most_levels[n], n in forced) for n in names], table
+        )
+        for position, *facts, first_word, last_word, value, n in table.engine.fetch(query):
+            name = names[position]
+            if value is None:
+                distinct, rows, total, numbers, words, fractions = (fact or 0 for fact in facts)
+                examples = tuple(word for word in dict.fromkeys((first_word, last_word)) if word is not None)
+                counts = (int(distinct), int(rows), float(total), int(numbers), float(words), bool(fractions))
+                found[name] = Census(*counts, examples, found[name].levels)
+            elif (level := as_kind(value, table.schema[name])) is not None:
+                found[name].levels[level] = found[name].levels.get(level, 0) + n
+    return found
+
+
+def _counts(table: Table, names: list[str], weight: Sql | None) -> Sql:
+    """The rows and weight of each value of each column, with the value as text."""
+    dialect = table.engine.dialect
+    frame = Frame(dialect, table.relation)
+    values = [level_of(dialect, name, table.schema[name]) for name in names]
+    position, value = b.column("position"), b.column("value")
+    weighed = b.call("SUM", b.column("key0")) if weight else b.count_rows()
+
+    def tally(place: Sql, stacked: Sql, keys: list[Sql]) -> Sql:
+        outputs = {
+            "position": place,
+            "value": b.as_text(value),
+            "rows": b.count_rows(),
+            "n": b.double(weighed),
+        }
+        return b.select([b.alias(v, name) for name, v in outputs.items()], stacked, b.is_known(value), keys)
+
+    beside = [weight] if weight else []
+    if dialect.columnar or len(names) == 1:
+        # Each column is grouped in its own type, and only the distinct values become text.
+        return b.union_all(
+            [tally(b.integer(i), frame.stacked([v], beside), [value]) for i, v in enumerate(values)]
+        )
+    texts = [exp.Collate(this=b.as_text(v), expression=b.identifier("C")) for v in values]
+    return tally(position, frame.stacked(texts, beside), [position, value])
+
+
+def _report(counts: Sql, wanted: list[tuple[int, bool]], table: Table) -> Sql:
+    """One row of facts per column, with no value; then the levels that may leave the database."""
+    dialect = table.engine.dialect
+    position, value, n = b.column("position"), b.column("value"), b.column("n")
+    is_number, null = dialect.matches(value, NUMBER), exp.Null()
+    word = b.when(is_number, null, value)
+    facts = {
+        "distinct": b.count_rows(),
+        "all_rows": b.call("SUM", b.column("rows")),
+        "weight": b.call("SUM", n),
+        "numbers": b.call("COUNT", b.when(is_number, n)),
+        "words": b.call("SUM", b.when(is_number, null, n)),
+        "fractions": b.call("COUNT", b.when(dialect.matches(value, FRACTION), n)),
+        "first_word": b.call("MIN", word),
+        "last_word": b.call("MAX", word),
+    }
+    fact = {name: b.column(name) for name in facts}
+    mostly_numbers = b.at_most(b.times(fact["words"], b.integer(4)), fact["weight"])
+    told = [b.when(mostly_numbers, one) if name.endswith("_word") else one for name, one in fact.items()]
+
+    copies = b.call("GREATEST", b.double(fact["all_rows"]), fact["weight"])
+    repeats = b.less(fact["distinct"], b.times(dialect.number(IDENTIFIER_SHARE), copies))
+    forced = dialect.pick(position, [exp.Boolean(this=force) for _, force in wanted])
+    few = b.at_most(fact["distinct"], dialect.pick(position, [b.integer(most) for most, _ in wanted]))
+    may_leave = b.all_of([few, b.any_of([forced, repeats, b.less(copies, b.integer(IDENTIFIER_ROWS))])])
+    open_columns = b.select([position], b.identifier("insitu_facts"), may_leave)
+    levels = b.select(
+        [position, *(null for _ in facts), value, n],
+        b.identifier("insitu_counts"),
+        exp.In(this=position, query=exp.Subquery(this=open_columns)),
+    )
+    summed = b.select(
+        [position, *(b.alias(v, name) for name, v in facts.items())],
+        b.identifier("insitu_counts"),
+        None,
+        [position],
+    )
+    query = b.union_all([b.select([position, *told, null, null], b.identifier("insitu_facts")), levels])
+    return b.with_tables(query, {"insitu_counts": counts, "insitu_facts": summed})
