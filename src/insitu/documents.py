@@ -8,15 +8,15 @@ import msgspec
 from insitu import limits
 from insitu.errors import FileError
 from insitu.output import drafting
-from insitu.records import to_plain
+from insitu.records import Record, to_plain
 from insitu.version import __version__
 
 FORMAT, FORMAT_VERSION = "insitu", 1
 
 
-def wrap(kind: str, content: object) -> dict[str, Any]:
+def wrap(kind: str, content: Record, **more: object) -> dict[str, Any]:
     header = {"format": FORMAT, "format_version": FORMAT_VERSION, "written_by": __version__, "kind": kind}
-    return header | to_plain(content)
+    return {**header, **to_plain(more), **to_plain(content)}
 
 
 def unwrap(text: str | bytes, origin: str) -> tuple[str, dict[str, Any]]:

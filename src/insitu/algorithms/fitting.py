@@ -131,7 +131,9 @@ def update(model: Model[Any], source: Any) -> Fit[Any]:
         )
     design = earlier.summary.design
     if isinstance(source, Summary):
-        chosen = Spec.of(design.target and design.target.name, [column.name for column in design.columns])
+        chosen = Spec.of(
+            design.target.name if design.target else None, [column.name for column in design.columns]
+        )
         return solve_summary(model, earlier.summary + source.select(chosen, model.needs, model.title))
     job = _job_on_more(source, design)
     with job.reading(model.needs, model.title, like=design) as data:

@@ -10,7 +10,7 @@ from insitu.algorithms.parameters import parameters_of
 from insitu.algorithms.predictor import Predictor, Run, Source, Wanted
 from insitu.errors import ParameterError, did_you_mean, listing
 from insitu.placement.modes import Mode
-from insitu.records import Record, require, to_plain
+from insitu.records import Record, require
 from insitu.reports.blocks import Facts, Note, Section
 from insitu.sql.build import Sql
 from insitu.sql.dialects import DUCKDB
@@ -243,8 +243,7 @@ class Model(Predictor, Generic[R]):
         return self._score(source.frame, wanted)
 
     def to_dict(self) -> dict[str, Any]:
-        content = {"algorithm": self.name, "parameters": self.get_params()}
-        return documents.wrap("model", content) | to_plain(self.fit_)
+        return documents.wrap("model", self.fit_, algorithm=self.name, parameters=self.get_params())
 
     @property
     def heading(self) -> str:

@@ -10,7 +10,7 @@ from insitu import documents
 from insitu.algorithms.metrics import Metrics
 from insitu.algorithms.model import Fit, Model, R, left_out_notes, run_facts
 from insitu.algorithms.predictor import Predictor, Run, Source, Wanted
-from insitu.records import Record, require, to_plain
+from insitu.records import Record, require
 from insitu.reports.blocks import Cell, Facts, Grid, Section
 from insitu.sql import build as b
 from insitu.sql.build import Level, Sql
@@ -19,7 +19,7 @@ from insitu.sql.frame import Frame
 from insitu.tables.design import Category, Design, in_order, label
 from insitu.tables.keys import Key, key_code
 
-GroupKey: TypeAlias = Level | None | Key
+GroupKey: TypeAlias = Level | Key | None
 
 
 class Members(Record, Generic[R], frozen=True):
@@ -117,8 +117,9 @@ class ModelSet(Predictor, Mapping[GroupKey, Model[Any]]):
         return {name: b.when(b.is_known(group), value) for name, value in merged.items()}
 
     def to_dict(self) -> dict[str, Any]:
-        content = {"algorithm": self.name, "parameters": self.template.get_params()}
-        return documents.wrap("model-set", content) | to_plain(self.members)
+        return documents.wrap(
+            "model-set", self.members, algorithm=self.name, parameters=self.template.get_params()
+        )
 
     def table(self) -> Grid:
         tables = [(key, self[_public(key)].table()) for key, _ in self.members.fits]

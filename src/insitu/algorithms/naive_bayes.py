@@ -117,7 +117,7 @@ class NaiveBayes(Classifier[Tally]):
         """Keep the levels that occur beside a class, and the columns that vary."""
         tables = zip(tally.design.categories, tally.levels.tables, strict=True)
         data.design = data.design.having(
-            category.keeping(table[:-1].any(axis=1)) for category, table in tables
+            category.keeping(table[:-1].sum(axis=1)) for category, table in tables
         )
         flat = [
             one.name
@@ -164,7 +164,7 @@ class NaiveBayes(Classifier[Tally]):
 
     @property
     def class_prior_(self) -> Floats:
-        return self.result_.numbers.weight / self.result_.numbers.weight.sum()
+        return self.result_.numbers.weight / float(self.result_.numbers.weight.sum())
 
     @property
     def theta_(self) -> Floats:

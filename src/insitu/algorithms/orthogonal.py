@@ -38,7 +38,8 @@ class Orthogonal:
     @property
     def factor(self) -> Floats:
         """R, with R'R = X'X."""
-        return np.sqrt(self.squares * ~self.redundant)[:, None] * np.linalg.inv(self.basis)
+        lengths: Floats = np.sqrt(self.squares * ~self.redundant)
+        return lengths[:, None] * np.linalg.inv(self.basis)
 
 
 def orthogonalise(moments: Moments, centre: bool, indicators: Bools, measure: Measure | None) -> Orthogonal:

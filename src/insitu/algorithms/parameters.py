@@ -60,7 +60,7 @@ class Parameter:
 
 
 @cache
-def parameters_of(declared: type) -> Mapping[str, Parameter]:
+def parameters_of(declared: type[Any]) -> Mapping[str, Parameter]:
     """The parameters of a model class, or the fields of a record."""
     hints = get_type_hints(declared, include_extras=True)
     own = msgspec.structs.fields(declared) if issubclass(declared, msgspec.Struct) else fields(declared)

@@ -80,7 +80,7 @@ class Algorithms(TyperGroup):
         return as_command(cmd_name, command)
 
 
-def _spec_value(name: str, text: str, table: Table) -> str | list[str]:
+def _spec_value(name: str, text: str, table: Table) -> Any:
     """Lists of columns are separated by commas, unless the whole text is one column's name."""
     is_list = name in Spec.LISTS and text not in table.schema
     return [part.strip() for part in text.split(",") if part.strip()] if is_list else text

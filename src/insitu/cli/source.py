@@ -39,7 +39,7 @@ def file_options(flags: Mapping[str, Any]) -> Any:
 def opened(source: str, flags: Mapping[str, Any], writes: bool = False) -> Iterator[Table]:
     table = _in_database(source, flags, writes) if is_database(source) else _in_file(source, flags)
     if table.notes:
-        note(" ".join(table.notes))
+        note(f"Note: {'; '.join(table.notes)}.")
     try:
         yield table.where(flags["where"]) if flags["where"] else table
     finally:

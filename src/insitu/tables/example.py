@@ -33,4 +33,4 @@ def example(rows: int = 2_000) -> Table:
         "sold_fast": np.where(appeal > 0, "yes", "no"),
     }
     table = read(columns)
-    return Table(table.engine, table.relation, ["The example table is synthetic: its homes are made up."])
+    return Table(table.engine, table.relation, ["the example table is synthetic, and its homes are made up"])

@@ -34,7 +34,7 @@ def find_keys(table: Table, by: Sequence[str]) -> tuple[tuple[Category, ...], li
         tuple(None if v is None else as_kind(v, kind) for v, kind in zip(row, kinds, strict=True))
         for row in rows
     }
-    levels = [in_order(key[i] for key in keys if key[i] is not None) for i in range(len(by))]
+    levels = [in_order(level for key in keys if (level := key[i]) is not None) for i in range(len(by))]
     categories = tuple(map(Category, by, kinds, levels))
     return categories, sorted(keys, key=lambda key: [(level is None, level) for level in key])
 

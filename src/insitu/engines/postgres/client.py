@@ -67,7 +67,7 @@ class ClientEngine(PostgresEngine):
 
     def _connect(self) -> "psycopg.Connection[Any]":
         with self.translated("Cannot connect to PostgreSQL: "):
-            settings = self._settings | {"client_encoding": "utf8"}
+            settings: dict[str, Any] = self._settings | {"client_encoding": "utf8"}
             connection = psycopg.connect(**settings, autocommit=True, prepare_threshold=None)
         if connection.info.parameter_status("standard_conforming_strings") == "off":
             connection.execute("SET standard_conforming_strings = on")
