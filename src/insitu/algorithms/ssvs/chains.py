@@ -1,33 +1,23 @@
 """Running several chains at once, until their inclusion probabilities can be trusted."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass
 
 import numpy as np
 
+from insitu import progress
 from insitu.algorithms.ssvs.loops import SLOTS, Record, Tally
-from insitu.algorithms.ssvs.posterior import CHAINS, LARGEST_GAP, TOLERANCE, Convergence, resample
+from insitu.algorithms.ssvs.posterior import CHAINS, LARGEST_GAP, TOLERANCE, Convergence, Schedule, resample
 from insitu.algorithms.ssvs.problem import Problem
 from insitu.arrays import Bools, Floats, Ints
+from insitu.engines.arrow import cores
 
 _BATCHES = 16
 # Chains this far apart have not all found the posterior, so what they drew is only more warm-up.
 _LOST = 0.25
 # With few predictors draws are cheap, so the run aims well inside the tolerance.
 _FEW_PREDICTORS, _FINE_TOLERANCE = 40, 0.002
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """How long to run, and a function to call with the draws so far. It may raise to cancel the run."""
-
-    n_draws: int | None = None
-    max_draws: int | None = None
-    seed: int | None = 0
-    progress: Callable[[int], None] = lambda draws: None
 
 
 class Sampler(ABC):
@@ -131,7 +121,7 @@ def run_chains(sampler: Sampler, schedule: Schedule) -> tuple[Draws, Convergence
     codes = source.integers(2**63, size=problem.n_predictors)
     cap = schedule.n_draws or schedule.max_draws or sampler.most_draws
     aim = _FINE_TOLERANCE if problem.n_predictors <= _FEW_PREDICTORS else TOLERANCE
-    made = 0
+    made, expected = 0, CHAINS * sampler.warm_up + (schedule.n_draws or sampler.fewest_draws)
 
     def extend(draws: Draws, count: int, batches: int) -> Draws:
         nonlocal made
@@ -143,18 +133,18 @@ def run_chains(sampler: Sampler, schedule: Schedule) -> tuple[Draws, Convergence
         ]
         try:
             while wait(running, timeout=0.1).not_done:
-                schedule.progress(made + sum(int(record.signals[0]) for record in records))
+                progress.report("Sampling", (made + sum(int(one.signals[0]) for one in records)) / expected)
         finally:
             for record in records:
                 record.signals[1] = 1
         for future in running:
             future.result()
         made += count
-        schedule.progress(made)
+        progress.report("Sampling", made / expected)
         draws.add(records)
         return draws
 
-    with ThreadPoolExecutor(min(CHAINS, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(CHAINS, cores())) as pool:
         sampler.tune(extend(Draws(sampler, codes), CHAINS * sampler.warm_up, 1).inclusion)
         cap += made
         step = schedule.n_draws or min(sampler.fewest_draws, cap - made)
@@ -165,6 +155,9 @@ def run_chains(sampler: Sampler, schedule: Schedule) -> tuple[Draws, Convergence
             if (convergence.converged and convergence.errors.max() <= aim) or made + step > cap:
                 return draws, convergence
             sampler.tune(draws.inclusion, convergence.errors)
+            # Errors shrink as the square root of the draws.
+            missing = draws.count * ((convergence.errors.max() / aim) ** 2 - 1)
+            expected = min(made + max(int(missing), step), cap)
             if convergence.gap > _LOST and made + 2 * draws.count <= cap:
                 draws = extend(Draws(sampler, codes), 2 * draws.count, _BATCHES)
             else:

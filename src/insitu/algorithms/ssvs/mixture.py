@@ -6,13 +6,16 @@ and draws their γ with their β integrated out, from all the combinations, and 
 """
 
 import math
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg  # noqa: F401 (Numba calls its LAPACK, whose threads can be limited only once loaded)
+from threadpoolctl import threadpool_limits
 
-from insitu.algorithms.ssvs.chains import Sampler, Schedule, run_chains
+from insitu.algorithms.ssvs.chains import Sampler, run_chains
 from insitu.algorithms.ssvs.loops import Record, Tally, choose, inner, visit, whiten
-from insitu.algorithms.ssvs.posterior import CHAINS, TAILS, TOP_MODELS, Posterior, largest
+from insitu.algorithms.ssvs.posterior import CHAINS, TAILS, TOP_MODELS, Posterior, Schedule, largest
 from insitu.algorithms.ssvs.problem import MixturePrior, Problem
 from insitu.arrays import Bools, Floats, Ints, compiled
 
@@ -43,7 +46,9 @@ class Scratch(NamedTuple):
 
 
 def sample_mixture(problem: Problem, prior: MixturePrior, schedule: Schedule) -> Posterior:
-    draws, convergence = run_chains(BlockedGibbs(problem, prior), schedule)
+    # The chains already fill the cores.
+    with threadpool_limits(1, "blas") if problem.n_columns > 64 else nullcontext():
+        draws, convergence = run_chains(BlockedGibbs(problem, prior), schedule)
     inclusion, mean = np.where(problem.forced, 1.0, draws.inclusion), draws.mean
     weights = draws.state_times
     deviation = np.sqrt(np.average((draws.states - mean) ** 2, axis=0, weights=weights))

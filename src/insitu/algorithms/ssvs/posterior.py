@@ -1,4 +1,4 @@
-"""What a search finds, on the scale of its `Problem`."""
+"""How long a search runs, and what it finds, on the scale of its `Problem`."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,13 @@ CHAINS = 4
 TOLERANCE, LARGEST_GAP = 0.005, 0.03
 TOP_MODELS = 50
 TAILS = np.array([0.025, 0.975])
+
+
+@dataclass(frozen=True)
+class Schedule:
+    n_draws: int | None = None
+    max_draws: int | None = None
+    seed: int = 0
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from insitu.algorithms.ssvs.basis import Basis, add_column, blank_basis, remove_column, solve
-from insitu.algorithms.ssvs.chains import Sampler, Schedule, run_chains
+from insitu.algorithms.ssvs.chains import Sampler, run_chains
 from insitu.algorithms.ssvs.loops import Record, Tally, choose, inner, visit, whiten
-from insitu.algorithms.ssvs.posterior import CHAINS, TOP_MODELS, Posterior, largest
+from insitu.algorithms.ssvs.posterior import CHAINS, TOP_MODELS, Posterior, Schedule, largest
 from insitu.algorithms.ssvs.problem import SINGULAR, Problem
 from insitu.algorithms.ssvs.zellner import spread
 from insitu.arrays import Bools, Floats, Ints, compiled
@@ -63,11 +63,10 @@ def sample_models(problem: Problem, g: float, schedule: Schedule) -> Posterior:
 
 
 class TemperedGibbs(Sampler):
-    states_per_batch = 8
-
     def __init__(self, problem: Problem, g: float) -> None:
         p, widths = problem.n_predictors, problem.widths
         self.problem, self.state_width = problem, p
+        self.states_per_batch = int(np.clip(2048 // p, 12, 128))
         self.warm_up = 200 + 2 * p
         # Enough for every predictor to be tried several times, since some only count in pairs.
         self.fewest_draws = 2048 + 16 * p

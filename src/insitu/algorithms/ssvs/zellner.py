@@ -28,7 +28,11 @@ def spread(
     A coefficient is 0 with probability 1 - inclusion. Otherwise it follows a mixture of Student's t
     distributions, one for each model that holds it.
     """
-    held = models[:, problem.owners]
+    packed = np.packbits(models, axis=1)
+    _, first, model = np.unique(
+        packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True
+    )
+    held, weights = models[first][:, problem.owners], np.bincount(model, weights).astype(np.float64)
     affordable = _REFIT_BUDGET / max(held.sum(axis=1).max(), 1) ** 3
     kept, weights = resample(weights, int(np.clip(affordable, _FEWEST_REFITS, _MOST_REFITS)))
     columns, rows, centres, squared_scales = _fits(problem, g, held[kept])
