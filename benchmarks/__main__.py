@@ -11,6 +11,8 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
 WORKLOADS = {
     "duckdb": "moments.on_duckdb",
     "postgres": "moments.on_postgres",
+    "ssvs": "ssvs.against_boom",
+    "ssvs-growth": "ssvs.growth",
     "workflow": "workflow.groups_and_folds",
     "scoring": "workflow.scoring",
     "memory": "process.memory",

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from insitu.algorithms.model_set import ModelSet as ModelSet
     from insitu.algorithms.naive_bayes import NaiveBayes as NaiveBayes
     from insitu.algorithms.pca import PCA as PCA
+    from insitu.algorithms.ssvs.model import SSVS as SSVS
     from insitu.algorithms.storage import load as load
     from insitu.algorithms.svd import SVD as SVD
     from insitu.database import Database as Database
@@ -31,6 +32,7 @@ _HOMES = {
     "ModelSet": "algorithms.model_set",
     "NaiveBayes": "algorithms.naive_bayes",
     "PCA": "algorithms.pca",
+    "SSVS": "algorithms.ssvs.model",
     "SVD": "algorithms.svd",
     "Summary": "tables.summary",
     "Table": "tables.table",

@@ -12,6 +12,7 @@ ALGORITHMS = {
     "pca": "pca.PCA",
     "svd": "svd.SVD",
     "naive-bayes": "naive_bayes.NaiveBayes",
+    "ssvs": "ssvs.model.SSVS",
 }
 
 
