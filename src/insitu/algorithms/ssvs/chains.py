@@ -42,7 +42,7 @@ class Draws:
     """The batches of all chains since warm-up. Arrays are indexed by chain, then batch."""
 
     def __init__(self, sampler: Sampler, codes: Ints) -> None:
-        self.count = 0
+        self.count, self.forced = 0, sampler.problem.forced
         self.times = np.zeros((CHAINS, 0))
         self.sums = np.zeros((CHAINS, 0, len(codes)))
         self.coefficients = np.zeros(sampler.problem.n_columns)
@@ -62,6 +62,7 @@ class Draws:
         self.count += sum(int(record.lengths.sum()) for record in records)
         self.times = np.hstack([self.times, np.stack([record.times for record in records])])
         self.sums = np.hstack([self.sums, np.stack([record.inclusion for record in records])])
+        self.sums[:, :, self.forced] = self.times[:, :, None]
         self.coefficients += sum(record.coefficients for record in records)
         self.states = np.vstack([self.states, *(record.states for record in records)])
         self.state_times = np.hstack([self.state_times, *(record.state_times for record in records)])

@@ -93,26 +93,7 @@ class BlockedGibbs(Sampler):
             problem.log_size_prior.copy(),
             np.empty((p, p)),
         )
-        model = Model(
-            float(problem.n),
-            problem.correlation,
-            problem.starts,
-            problem.forced,
-            problem.log_odds,
-            problem.log_size_prior,
-        )
-        _run(model, self.prior, self.partitions, self.states[chain], scratch, random, record, tally)
-
-
-class Model(NamedTuple):
-    """The problem, in the form that compiled code takes."""
-
-    n: float
-    correlation: Floats
-    starts: Ints
-    forced: Bools
-    log_odds: Floats
-    log_size_prior: Floats
+        _run(problem, self.prior, self.partitions, self.states[chain], scratch, random, record, tally)
 
 
 def _partitions(problem: Problem) -> Ints:
@@ -147,7 +128,7 @@ def _partitions(problem: Problem) -> Ints:
 
 @compiled
 def _run(
-    model: Model,
+    problem: Problem,
     prior: MixturePrior,
     partitions: Ints,
     state: State,
@@ -170,11 +151,11 @@ def _run(
                 return
             signals[0] += 1
             if stale or sweeps[0] % period == 0:
-                _draw_beta(model, prior, state, scratch, random)
+                _draw_beta(problem, prior, state, scratch, random)
                 stale = False
-            _draw_variance(model, prior, size, state, scratch, random)
+            _draw_variance(problem, prior, size, state, scratch, random)
             partition = partitions[sweeps[0] % len(partitions)]
-            size = _draw_blocks(model, prior, partition, size, state, scratch, random, inclusion[batch])
+            size = _draw_blocks(problem, prior, partition, size, state, scratch, random, inclusion[batch])
             sweeps[0] += 1
 
             key = 0
@@ -193,10 +174,10 @@ def _run(
 
 @inner
 def _draw_beta(
-    model: Model, prior: MixturePrior, state: State, scratch: Scratch, random: np.random.Generator
+    problem: Problem, prior: MixturePrior, state: State, scratch: Scratch, random: np.random.Generator
 ) -> None:
     """β = D z, with z ~ N(Λ⁻¹ D X'y / σ², Λ⁻¹) for Λ = D X'X D / σ² + R⁻¹."""
-    correlation, starts, beta, variance = model.correlation, model.starts, state.beta, state.variance[0]
+    correlation, starts, beta, variance = problem.correlation, problem.starts, state.beta, state.variance[0]
     scales, system, z, gradient = scratch.scales, scratch.system, scratch.standard, scratch.gradient
     precision, p = prior.precision, len(beta)
     for j in range(len(state.included)):
@@ -235,7 +216,12 @@ def _draw_beta(
 
 @inner
 def _draw_variance(
-    model: Model, prior: MixturePrior, size: int, state: State, scratch: Scratch, random: np.random.Generator
+    problem: Problem,
+    prior: MixturePrior,
+    size: int,
+    state: State,
+    scratch: Scratch,
+    random: np.random.Generator,
 ) -> None:
     """σ² ~ InverseGamma((n - 1 + ν)/2, (|y - Xβ|² + νλ)/2).
 
@@ -243,20 +229,20 @@ def _draw_variance(
     """
     p, squares = len(state.beta), 1.0
     for a in range(p):
-        squares -= state.beta[a] * (model.correlation[p, a] + scratch.gradient[a])
+        squares -= state.beta[a] * (problem.correlation[p, a] + scratch.gradient[a])
     nu, lam = prior.nu[min(size, len(prior.nu) - 1)], prior.lam[min(size, len(prior.nu) - 1)]
-    variance = (max(squares, 1e-16) + nu * lam) / (2 * random.standard_gamma((model.n - 1 + nu) / 2))
+    variance = (max(squares, 1e-16) + nu * lam) / (2 * random.standard_gamma((problem.n - 1 + nu) / 2))
     state.variance[0] = variance
     if len(prior.nu) > 1:
         for s in range(len(scratch.log_size_prior)):
             shape, scale = prior.nu[s] / 2, prior.nu[s] * prior.lam[s] / (2 * variance)
             density = shape * math.log(scale) - math.lgamma(shape) - scale
-            scratch.log_size_prior[s] = model.log_size_prior[s] + density
+            scratch.log_size_prior[s] = problem.log_size_prior[s] + density
 
 
 @inner
 def _draw_blocks(
-    model: Model,
+    problem: Problem,
     prior: MixturePrior,
     partition: Ints,
     size: int,
@@ -270,7 +256,7 @@ def _draw_blocks(
     The block's z = D⁻¹β has precision Λ = D X'X D / σ² + R⁻¹, and a linear term h from the partial
     residuals and from the prior. Integrating z out leaves the weight |Λ|^(-1/2) exp(h' Λ⁻¹ h / 2).
     """
-    _, correlation, starts, forced, log_odds, _ = model
+    _, correlation, starts, forced, log_odds, _ = problem
     gradient, z, columns, bits, data_pull, prior_pull, scales, factors, weights, log_size_prior, _ = scratch
     included, beta, spike, slab, precision = (
         state.included,

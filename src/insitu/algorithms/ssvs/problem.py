@@ -1,7 +1,5 @@
 """The regression that every search works on, and the prior over its models."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +10,7 @@ from insitu.arrays import Bools, Floats, Ints
 SINGULAR = 1e-11
 
 
-@dataclass(frozen=True)
-class Problem:
+class Problem(NamedTuple):
     """A regression on columns of mean 0 and length 1, the target last.
 
     A predictor is a run of columns that enter together: one for a number, several for a category.
@@ -41,11 +38,11 @@ class Problem:
         """The widest model that leaves a degree of freedom for the noise."""
         return int(min(self.n_columns, self.n - 2))
 
-    @cached_property
+    @property
     def widths(self) -> Ints:
         return np.diff(self.starts)
 
-    @cached_property
+    @property
     def owners(self) -> Ints:
         """The predictor of each column."""
         return np.repeat(np.arange(self.n_predictors), self.widths)
