@@ -8,7 +8,9 @@ from insitu.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from insitu.algorithms.fitting import summarize as summarize
+    from insitu.algorithms.kmeans.model import KMeans as KMeans
     from insitu.algorithms.linear import LinearRegression as LinearRegression
+    from insitu.algorithms.logistic.model import LogisticRegression as LogisticRegression
     from insitu.algorithms.model import Model as Model
     from insitu.algorithms.model_set import ModelSet as ModelSet
     from insitu.algorithms.naive_bayes import NaiveBayes as NaiveBayes
@@ -27,7 +29,9 @@ if TYPE_CHECKING:
 # Names load on first use: a PostgreSQL backend or a Spark executor imports the kernels and nothing else.
 _HOMES = {
     "Database": "database",
+    "KMeans": "algorithms.kmeans.model",
     "LinearRegression": "algorithms.linear",
+    "LogisticRegression": "algorithms.logistic.model",
     "Model": "algorithms.model",
     "ModelSet": "algorithms.model_set",
     "NaiveBayes": "algorithms.naive_bayes",

@@ -7,6 +7,9 @@ FEATURES = 4_000
 """Columns of a design matrix: numbers, plus one for each level of each category."""
 LEVELS = 20_000
 CLASSES = 1_000
+CLUSTERS = 1_000
+BATCHES = 1_000
+"""Mini-batches in one sweep of online k-means."""
 GROUPS = 10_000
 SUMMARY_CELLS = 50_000_000
 """Numbers in one summary: 400 MB."""

@@ -2,23 +2,36 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
+from msgspec import Meta
 
 from insitu.algorithms.metrics import Classification, Metrics, confusion_metrics, metric_sections
 from insitu.algorithms.model import Model, R
+from insitu.algorithms.parameters import doc
 from insitu.algorithms.predictor import Wanted
 from insitu.arrays import Floats
-from insitu.errors import DataError
+from insitu.errors import DataError, ParameterError, did_you_mean
 from insitu.reports.blocks import Section
 from insitu.sql.build import Sql
 from insitu.sql.frame import Frame
-from insitu.tables.design import Category
+from insitu.tables.design import Category, as_kind, label
+
+ClassWeight: TypeAlias = Annotated[
+    Literal["balanced"] | dict[str, Annotated[float, Meta(ge=1e-50, le=1e50)]] | None,
+    doc("How much each class's rows count: 'balanced', or a weight per class, such as {\"yes\": 5}."),
+]
 
 
 class Classifier(Model[R]):
     offers = frozenset({"probabilities"})
+
+    def _check_parameters(self) -> None:
+        if isinstance(given := vars(self).get("class_weight"), dict):
+            # Keys become text, as they must in JSON.
+            vars(self)["class_weight"] = {label(np.asarray(key).item()): w for key, w in given.items()}
+        super()._check_parameters()
 
     @abstractmethod
     def _classify(self, frame: Frame) -> tuple[Sql, Sequence[Sql]]:
@@ -46,6 +59,20 @@ class Classifier(Model[R]):
     def _training_sections(self, confusion: Floats) -> list[Section]:
         """Accuracy beside the majority's, and each class's recall, from the weights at `[actual, predicted]`."""
         return metric_sections(confusion_metrics(self.design_.classes.labels, confusion), " (training rows)")
+
+
+def class_weights(given: ClassWeight, classes: Category, totals: Floats) -> Floats | None:
+    """A factor per class, if any. 'balanced' gives the classes, which have these total weights, equal shares."""
+    if not isinstance(given, dict):
+        return None if given is None else totals.sum() / (len(totals) * totals)
+    factors = np.ones(len(totals))
+    for name, weight in given.items():
+        if (code := classes.codes_of([as_kind(name, classes.kind)])[0]) < 0:
+            raise ParameterError(
+                f"class_weight names no class {name!r}. {did_you_mean(name, classes.labels)}"
+            )
+        factors[code] = weight
+    return factors
 
 
 def check_has_two_classes(classes: Category, title: str) -> None:

@@ -6,11 +6,11 @@ from typing import Annotated, Literal
 import numpy as np
 
 from insitu.algorithms.elastic_net import elastic_net, penalties
-from insitu.algorithms.matrix import Matrix
+from insitu.algorithms.matrix import Matrix, coding_notes
 from insitu.algorithms.parameters import Share, Size, doc
 from insitu.algorithms.regressor import HasLine, Line, Regressor
 from insitu.arrays import Floats
-from insitu.errors import DataError, ParameterError, listing
+from insitu.errors import DataError, ParameterError
 from insitu.records import require
 from insitu.reports import charts
 from insitu.reports.blocks import Cell, Chart, Facts, Grid, Note, Section, p_value, show
@@ -240,17 +240,8 @@ class LinearRegression(Regressor[LeastSquares]):
         return [*sections, *map(Note, self._notes())]
 
     def _notes(self) -> list[str]:
-        notes, features = [], set(self.feature_names_)
-        references = [f"{c.name}={c.labels[0]}" for c in self.design_.categories]
-        if references := [name for name in references if name not in features]:
-            notes.append(f"Levels are compared with {listing(references)}.")
-        flat = [self.feature_names_[j] for j in self.result_.redundant if not self.result_.spread[j]]
-        if flat:
-            notes.append(f"Constant, so given weight 0: {listing(flat)}.")
-        if combined := [name for name in self.redundant_ if name not in flat]:
-            notes.append(
-                f"Redundant (combinations of earlier columns), so given weight 0: {listing(combined)}."
-            )
+        fit = self.result_
+        notes = coding_notes(self.design_, fit.line.features, fit.redundant, fit.spread)
         if self.alpha_:
             notes.append(
                 "A penalty biases the estimates on purpose, so there are no standard errors or tests."

@@ -1,15 +1,17 @@
 """The design matrix of a linear model, known only through its moments."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from msgspec.structs import replace
 
 from insitu.algorithms.orthogonal import Orthogonal, orthogonalise
 from insitu.arrays import Floats, Ints
-from insitu.errors import DataError
+from insitu.errors import DataError, listing
 from insitu.summaries.moments import Moments
 from insitu.summaries.terms import Forms
 from insitu.tables.dataset import Dataset
-from insitu.tables.design import Category, Numeric
+from insitu.tables.design import Category, Design, Numeric
 
 
 class Matrix:
@@ -118,3 +120,16 @@ class Matrix:
                 constant = constant if at_mean is None else constant - effects[:, -1]
         centre = origin[dense] * (at_mean is not None)
         return Forms(numbers, categories, centre, np.hstack(tables), constant)
+
+
+def coding_notes(design: Design, features: Sequence[str], unused: Sequence[int], spread: Floats) -> list[str]:
+    """For a report: the reference levels, and the features that were given no weight."""
+    firsts, present = (f"{c.name}={c.labels[0]}" for c in design.categories), set(features)
+    kinds = {
+        "Levels are compared with": [name for name in firsts if name not in present],
+        "Constant, so given weight 0:": [features[j] for j in unused if not spread[j]],
+        "Redundant (combinations of earlier columns), so given weight 0:": [
+            features[j] for j in unused if spread[j]
+        ],
+    }
+    return [f"{kind} {listing(names)}." for kind, names in kinds.items() if names]

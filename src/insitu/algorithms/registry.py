@@ -9,8 +9,10 @@ from insitu.errors import ParameterError, did_you_mean
 # Modules are imported on first use, so that one algorithm's libraries do not slow another's start.
 ALGORITHMS = {
     "linear": "linear.LinearRegression",
+    "logistic": "logistic.model.LogisticRegression",
     "pca": "pca.PCA",
     "svd": "svd.SVD",
+    "kmeans": "kmeans.model.KMeans",
     "naive-bayes": "naive_bayes.NaiveBayes",
     "ssvs": "ssvs.model.SSVS",
 }

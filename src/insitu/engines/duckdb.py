@@ -161,10 +161,10 @@ class _KernelScan(Scan):
         self._small: bool | None = None
 
     def _evaluate(self, requests: Requests, keep: bool) -> list[Any]:
-        if self.lanes.holds(requests):
-            return self.lanes.replay(requests)
         if "numba" not in sys.modules and any(request.compiled for request in requests) and self._is_small():
             return super()._evaluate(requests, keep)
+        if self.lanes.holds(requests):
+            return self.lanes.replay(requests)
         frame = self.frame
         expected = self.engine.estimate_rows(frame.relation) if progress.is_watched() else 0
         with self.engine.batches(frame.doubles(), block_rows(len(frame.inputs))) as batches:

@@ -7,15 +7,16 @@ import numpy as np
 
 from insitu.arrays import Floats, Ints
 from insitu.summaries.likelihood import Likeliest
+from insitu.summaries.logistic import Band, Predicted
 from insitu.summaries.terms import Codes, Forms, Inputs
 
 Term: TypeAlias = Inputs | Forms
-Grouping: TypeAlias = Codes | Likeliest
+Grouping: TypeAlias = Codes | Likeliest | Predicted | Band
 
 
 def values_of(terms: Sequence[Term], block: Floats) -> Floats:
     parts = [term.values(block) for term in terms]
-    return parts[0] if len(parts) == 1 else np.concatenate([block[:0], *parts])
+    return parts[0] if len(parts) == 1 else np.concatenate([np.empty((0, block.shape[1])), *parts])
 
 
 def weights_of(weight: Term | None, block: Floats) -> Floats:

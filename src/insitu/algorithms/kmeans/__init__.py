@@ -1,0 +1,1 @@
+"""k-means: seeding from summaries, Lloyd's iterations, and the model."""

@@ -1,0 +1,1 @@
+"""Logistic regression: Newton's method, and the model."""

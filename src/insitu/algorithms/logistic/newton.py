@@ -1,0 +1,121 @@
+"""Newton's method on the logistic likelihood, one pass a step.
+
+Coefficients are `[class, feature]` for every class but the first, on features u = [1, x - mean].
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from insitu.arrays import Bools, Floats
+
+# A step that changes the log odds by less than this leaves an error near its square.
+CONVERGED = 1e-7
+# The gain that a step promises is negligible below this share of one row's weight, or of the total.
+NEGLIGIBLE_OF_A_ROW, NEGLIGIBLE_OF_ALL = 1e-9, 1e-13
+FIRST_RADIUS = 3.0
+ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Point:
+    """The loss, the gradient of the log likelihood, and for each pair of classes sum(w p[k] p[l] u u')."""
+
+    loss: float
+    gradient: Floats
+    moments: Floats
+
+
+@dataclass(frozen=True)
+class Solution:
+    coef: Floats
+    loss: float
+    covariance: Floats
+    iterations: int
+    converged: bool
+    escape: Floats | None = None
+    """If the classes are separated: the direction in which the likelihood rises without end."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    evaluate: Callable[[Floats], Point]
+    whitening: Floats
+    """u @ whitening has orthonormal columns, on average over the rows, and spans the features in use."""
+    colouring: Floats
+    """The inverse: |colouring @ b| is the root mean square of u @ b."""
+    indicators: Bools
+    n: float
+    rows: float
+    alpha: float
+
+    def solve(self, coef: Floats, point: Point, most_iterations: int) -> Solution:
+        """Start from `coef`, where `point` may be approximate as long as its loss is exact."""
+        radius, promised, passes = FIRST_RADIUS, np.inf, 0
+        negligible = self.n * max(NEGLIGIBLE_OF_A_ROW / self.rows, NEGLIGIBLE_OF_ALL)
+        while True:
+            gradient = point.gradient - self._pull(coef)
+            root = self._inverse_root(point.moments)
+            step = (root @ (root.T @ gradient.ravel())).reshape(coef.shape)
+            gain, size = float(np.vdot(gradient, step)), self._size(step)
+            # Near a maximum the gain falls quadratically. If it only dwindles, either rounding has the last
+            # word, or some rows' log odds are growing by 1 a step for ever.
+            stalled = 0.1 * promised < gain <= negligible
+            escapes = stalled and not self.alpha and size * size * self.rows > 0.25
+            if passes and (size <= CONVERGED or stalled) and not escapes:
+                loss = point.loss - float(np.vdot(point.gradient, step)) + gain / 2
+                return Solution(coef + step, loss, root @ root.T, passes, True)
+            if escapes or passes >= most_iterations:
+                return Solution(coef, point.loss, root @ root.T, passes, False, step if escapes else None)
+            # Far from the maximum the quadratic model overshoots, most of all for a rare level.
+            reach = max(size, float(abs(step[:, self.indicators]).max(initial=0)), 1e-300)
+            share, before = min(1.0, radius / reach), self._objective(coef, point)
+            while passes < most_iterations:
+                passes += 1
+                trial = self.evaluate(coef + share * step)
+                if self._objective(coef + share * step, trial) <= before + ROUNDING * (before + self.n):
+                    coef, point, promised = coef + share * step, trial, gain
+                    radius = max(radius, 2 * share * reach)
+                    break
+                share /= 3
+                radius = share * reach
+
+    def _objective(self, coef: Floats, point: Point) -> float:
+        return point.loss + float(np.vdot(coef, self._pull(coef))) / 2
+
+    def _coupling(self, others: int) -> Floats:
+        """With more than two classes, slopes are penalised about their mean, so that no class is special."""
+        return self.n * self.alpha * (np.eye(others) - (others > 1) / (others + 1))
+
+    def _pull(self, coef: Floats) -> Floats:
+        """The gradient of the penalty."""
+        pull = self._coupling(len(coef)) @ coef
+        pull[:, 0] = 0
+        return pull
+
+    def _size(self, step: Floats) -> float:
+        """The root mean square change in the log odds, for the class where it is largest."""
+        return float(np.linalg.norm(step @ self.colouring.T, axis=1).max())
+
+    def _inverse_root(self, moments: Floats) -> Floats:
+        """R with R R' the inverse of the information, sum over pairs of (e[k] - e[l]) (e[k] - e[l])' x M[k, l]."""
+        classes, basis = round((1 + np.sqrt(1 + 8 * len(moments))) / 2), self.whitening
+        width = basis.shape[1]
+        information = np.zeros((classes, width, classes, width))
+        for (one, other), own in zip(combinations(range(classes), 2), basis.T @ moments @ basis, strict=True):
+            information[one, :, one] += own
+            information[other, :, other] += own
+            information[one, :, other] = information[other, :, one] = -own
+        square = information[1:, :, 1:].reshape((classes - 1) * width, -1)
+        square = square + np.kron(self._coupling(classes - 1), basis[1:].T @ basis[1:])
+        scale = 1 / np.sqrt(np.maximum(square.diagonal(), 1e-300))
+        square = square * scale * scale[:, None]
+        try:
+            root = np.linalg.inv(np.linalg.cholesky(square)).T
+        except np.linalg.LinAlgError:
+            values, vectors = np.linalg.eigh(square)
+            root = vectors / np.sqrt(np.maximum(values, 1e-15))
+        blocks = (scale[:, None] * root).reshape(classes - 1, width, -1)
+        return (basis @ blocks).reshape(-1, len(root))

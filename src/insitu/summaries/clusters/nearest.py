@@ -1,0 +1,127 @@
+"""Which centre a row is nearest to, and which mini-batch it falls in, each in NumPy and in SQL."""
+
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+
+from insitu import limits
+from insitu.arrays import Bools, Floats
+from insitu.records import Record, require
+from insitu.sql import build as b
+from insitu.sql.build import Sql
+from insitu.sql.frame import Frame
+from insitu.summaries.terms import Inputs
+
+MOST_CENTRES = limits.CLUSTERS + 500
+# Inner products rank the centres with half the arithmetic of distances. They lose as many digits as the
+# squared reach of the centres has over the squared gap between the closest two.
+WORST_CANCELLATION = 1e5
+NEGLIGIBLE = 1e-130
+
+
+class Space(Record, frozen=True):
+    """The coordinates in which distances are measured: z = (x - origin) * stretch."""
+
+    numbers: Inputs
+    origin: Floats
+    stretch: Floats
+
+    def __post_init__(self) -> None:
+        shapes = {self.origin.shape, self.stretch.shape}
+        require(self.numbers.width and shapes == {(self.numbers.width,)}, "one origin and stretch per number")
+
+    def values(self, block: Floats) -> Floats:
+        return np.subtract(self.numbers.values(block), self.origin[:, None]) * self.stretch[:, None]
+
+    def sql(self, frame: Frame) -> list[Sql]:
+        number = frame.dialect.number
+        coordinates = []
+        for x, origin, stretch in zip(self.numbers.sql(frame), self.origin, self.stretch, strict=True):
+            z = frame.dialect.flush(b.minus(x, number(origin)) if origin else x)
+            coordinates.append(
+                frame.let(z if stretch == 1 else frame.dialect.flush(b.times(z, number(stretch))))
+            )
+        return coordinates
+
+
+class Nearest(Record, frozen=True):
+    """argmin over centres of |z - centre|; of equals, the first."""
+
+    space: Space
+    centres: Floats
+
+    def __post_init__(self) -> None:
+        require(self.centres.shape[1:] == self.space.origin.shape, "each centre needs one value per number")
+        require(0 < self.size <= MOST_CENTRES and np.isfinite(self.centres).all(), "the centres are unusable")
+
+    @property
+    def size(self) -> int:
+        return len(self.centres)
+
+    def code(self, frame: Frame) -> Sql:
+        """The nearest centre's number, or NULL for an incomplete row."""
+        costs = self.squared_distances(frame) if self._is_crowded() else self._ranks(frame)
+        least = frame.dialect.finite(b.call("LEAST", *costs) if len(costs) > 1 else costs[0])
+        # Only PostgreSQL computes the subject of a CASE once, and there a further stage is dear.
+        least = frame.let(least) if frame.dialect.columnar else least
+        return frame.let(b.case(((cost, b.integer(i)) for i, cost in enumerate(costs)), subject=least))
+
+    def squared_distances(self, frame: Frame) -> list[Sql]:
+        z, number = self.space.sql(frame), frame.dialect.number
+        gaps = ([b.minus(x, number(c)) for x, c in zip(z, centre, strict=True)] for centre in self._flushed())
+        return [frame.let(b.total([b.times(gap, gap) for gap in own])) for own in gaps]
+
+    def gaps(self, frame: Frame) -> list[Sql]:
+        """z less its nearest centre."""
+        code, dialect = self.code(frame), frame.dialect
+        own = (dialect.pick(code, [dialect.number(c) for c in column]) for column in self._flushed().T)
+        return [frame.let(b.minus(z, c)) for z, c in zip(self.space.sql(frame), own, strict=True)]
+
+    def _ranks(self, frame: Frame) -> list[Sql]:
+        """|c|^2 - 2 c'z, which is the squared distance less |z|^2."""
+        z, number = self.space.sql(frame), frame.dialect.number
+        ranks = []
+        for centre in self._flushed():
+            terms = [b.times(x, number(-2 * c)) for x, c in zip(z, centre, strict=True)]
+            ranks.append(frame.let(b.total([number(centre @ centre), *terms])))
+        return ranks
+
+    def _is_crowded(self) -> bool:
+        lengths = (self.centres**2).sum(axis=1)
+        both = lengths[:, None] + lengths
+        apart = both - 2 * self.centres @ self.centres.T
+        return bool(np.triu(apart * WORST_CANCELLATION < both, 1).any())
+
+    def _flushed(self) -> Floats:
+        return np.where(abs(self.centres) < NEGLIGIBLE, 0, self.centres)
+
+
+class Batch(Record, frozen=True):
+    """One of `count` parts of the rows, told by the fractional part of `mixing @ z`.
+
+    That is a hash which every engine computes alike, and for much less than its own.
+    """
+
+    mixing: Floats
+    count: Annotated[int, Meta(ge=1, le=limits.BATCHES)]
+    number: Annotated[int, Meta(ge=0, lt=limits.BATCHES)]
+
+    def parts(self, z: Floats) -> Floats:
+        mixed = self.mixing @ z + np.euler_gamma
+        parts: Floats = np.floor((mixed - np.floor(mixed)) * self.count)
+        return parts
+
+    def holds(self, z: Floats) -> Bools:
+        return np.equal(self.parts(z), self.number)
+
+    def rows(self, frame: Frame, space: Space) -> Frame:
+        """The frame of this batch alone, filtered before any distance is computed."""
+        dialect, number = frame.dialect, frame.dialect.number
+        columns = zip(space.numbers.indices, space.origin, space.stretch * self.mixing, strict=True)
+        terms = [
+            b.times(dialect.flush(b.minus(frame.inputs[i], number(at))), number(m)) for i, at, m in columns
+        ]
+        mixed = b.plus(b.total(terms), number(np.euler_gamma))
+        part = b.times(b.minus(mixed, b.call("FLOOR", mixed)), number(self.count))
+        return frame.where(b.equal(b.call("FLOOR", part), b.integer(self.number)))
