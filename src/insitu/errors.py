@@ -29,6 +29,10 @@ class EngineError(InsituError):
     """The database refused a statement, or could not be reached."""
 
 
+class StatementError(InsituError):
+    """A statement of the mining SQL is not well formed. The message gives the line and the column."""
+
+
 class LimitError(InsituError):
     """The input passes one of the stated limits."""
 

@@ -14,6 +14,14 @@ GROUPS = 10_000
 SUMMARY_CELLS = 50_000_000
 """Numbers in one summary: 400 MB."""
 MODEL_BYTES = 1 << 30
+STATEMENT_CHARACTERS = 500_000
+"""Of a statement in the mining SQL. Any other is the engine's affair."""
+NESTING = 100
+MINING_OPERATORS = 50
+MATE_CONDITIONS = 500
+MATE_COMBINATIONS = 2**20
+MATE_GROUPS = 50_000_000
+MATE_ROWS = 1_000_000_000
 
 
 def check(count: int, limit: int, what: str, remedy: str) -> None:
