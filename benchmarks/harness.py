@@ -74,6 +74,7 @@ class Bench:
 
 def timed(run: Callable[[], Any]) -> tuple[float, Any]:
     gc.collect()
+    time.sleep(0.1)  # the last run's idle BLAS and OpenMP threads spin for a while
     started = time.perf_counter()
     answer = run()
     return time.perf_counter() - started, answer

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -10,6 +10,7 @@ import msgspec
 
 from insitu.algorithms.model import Fit, Model
 from insitu.algorithms.predictor import Run
+from insitu.engines.arrow import one_blas_thread
 from insitu.engines.scan import Scan
 from insitu.errors import ParameterError
 from insitu.placement.modes import Mode, choose
@@ -29,6 +30,9 @@ if TYPE_CHECKING:
     from insitu.algorithms.model_set import ModelSet
 
 M = TypeVar("M", bound=Model[Any])
+
+# On narrower matrices, waking BLAS's threads costs more than they save, and they spin through the next pass.
+WIDE = 400
 
 
 @dataclass
@@ -55,7 +59,8 @@ class Job:
         extra: Mapping[str, Sql] | None = None,
     ) -> Iterator[Dataset]:
         """Plan the columns, or take them from `like`, and scan them. `folds` is (k, seed, key)."""
-        with self.table.engine.transaction(read_only=True):
+        narrow = len(self.spec.columns or self.table.schema) < WIDE
+        with self.table.engine.transaction(read_only=True), one_blas_thread() if narrow else nullcontext():
             planner, extra = Planner(self.table, self.spec, needs, title), dict(extra or {})
             plan = planner.plan() if like is None else planner.plan_like(like)
             if folds:

@@ -1,38 +1,47 @@
 """Running kernels over a stream of Arrow batches, on all cores."""
 
 import os
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from insitu.arrays import Floats
 from insitu.summaries.lane import Lane, Requests, merged
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 # Past this, the one thread that hands out batches is the limit, and more lanes only cost memory.
-MOST_LANES = 8
+MOST_LANES = 6
+
+_blas_lock = threading.Lock()
+_blas_users: list[Any] = []
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def block_of(batch: "pa.RecordBatch") -> Floats:
-    """A batch of doubles as `[column, row]`, with NaN for NULL."""
-    return np.asarray(batch.to_tensor(null_to_nan=True, row_major=False)).T
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Lanes already fill the cores, so BLAS's own threads would only compete with them.
 
-
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """Lanes already fill the cores, so BLAS's own threads would only compete with them."""
-    limited: AbstractContextManager[Any] = _thread_pools().limit(limits=1, user_api="blas")
-    return limited
+    The setting is the whole process's, so the last of several fits to end is the one that restores it.
+    """
+    with _blas_lock:
+        _blas_users.append(
+            _blas_users[0] if _blas_users else _thread_pools().limit(limits=1, user_api="blas")
+        )
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            limit = _blas_users.pop()
+            if not _blas_users:
+                limit.restore_original_limits()
 
 
 @cache
@@ -67,7 +76,7 @@ class Lanes:
             lane.start(requests, keep)
         with one_blas_thread():
             for turn, batch in enumerate(batch for batch in batches if batch.num_rows):
-                pending.append(self._threads[turn % count].submit(_feed, self._lanes[turn % count], batch))
+                pending.append(self._threads[turn % count].submit(self._lanes[turn % count].feed, batch))
                 if len(pending) > 2 * count:
                     pending.popleft().result()
                 rows += batch.num_rows
@@ -95,7 +104,3 @@ class Lanes:
         for thread in self._threads:
             thread.shutdown(cancel_futures=True)
         self._lanes.clear()
-
-
-def _feed(lane: Lane, batch: "pa.RecordBatch") -> None:
-    lane.feed(block_of(batch))

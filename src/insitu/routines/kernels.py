@@ -46,7 +46,7 @@ class _Scan:
     def flush(self) -> None:
         if self.rows:
             self.lane.feed(np.ascontiguousarray(self.block[:, : self.rows]))
-            self.block, self.rows = np.empty_like(self.block), 0
+            self.block, self.rows = np.empty_like(self.block) if self.lane.is_keeping else self.block, 0
 
 
 # One backend runs one scan at a time.
@@ -74,7 +74,7 @@ def start(plpy: Any, most_bytes: int, name: str, requests: str, inputs: int, bud
         _scan.is_open = True
         return True
     _scan = _Scan(
-        owner, name, Lane(min(budget, most_bytes)), np.empty((inputs, block_rows(inputs))), is_open=True
+        owner, name, Lane(min(budget, most_bytes)), np.empty((inputs, block_rows(inputs) // 2)), is_open=True
     )
     _scan.lane.start(asked, keep=budget > 0)
     return False

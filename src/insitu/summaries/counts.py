@@ -57,13 +57,14 @@ class _Kernel:
         self.request, self.counts = request, request.empty()
 
     def add(self, block: Block) -> None:
-        classes = self.request.classes.codes(block.values)
-        weights = np.where(classes >= 0, weights_of(self.request.weight, block.values), 0)
-        classes = np.maximum(classes, 0).astype(np.intp)
+        from insitu.summaries import loops
+
+        if not self.request.columns:
+            return
+        classes = self.request.classes.codes(block.columns)
+        weights = weights_of(self.request.weight, block.columns)
         for column, table in zip(self.request.columns, self.counts.tables, strict=True):
-            if table.size:
-                # A missing code, -1, indexes from the end.
-                np.add.at(table.reshape(-1), column.codes(block.values) * table.shape[1] + classes, weights)
+            loops.add_counts(column.codes(block.columns), classes, weights, table)
 
     def result(self) -> Counts:
         return self.counts

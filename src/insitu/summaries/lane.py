@@ -3,13 +3,16 @@
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from operator import add
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from insitu import limits
 from insitu.arrays import Floats
 from insitu.summaries.request import Block, Kernel, Request
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 Requests = Sequence[Request[Any]]
 
@@ -29,13 +32,18 @@ class Lane:
         keys = {request.scratch_key for request in requests}
         return self._kept is not None and (None in self._keys or keys <= self._keys)
 
+    @property
+    def is_keeping(self) -> bool:
+        """If not, the memory of a block that has been fed may be reused."""
+        return self._kept is not None
+
     def start(self, requests: Requests, keep: bool) -> None:
         """Begin a pass whose blocks come through `feed`. `keep` says that more passes will follow."""
         self._kernels = [request.kernel() for request in requests]
         self._keys = {request.scratch_key for request in requests}
         self._kept, self._bytes = [] if keep else None, 0
 
-    def feed(self, values: Floats) -> None:
+    def feed(self, values: "Floats | pa.RecordBatch") -> None:
         self._add(Block(values))
 
     def replay(self, requests: Requests) -> Iterator[None]:
@@ -79,5 +87,5 @@ def merged(parts: Sequence[Sequence[Any]]) -> list[Any]:
 
 
 def block_rows(inputs: int) -> int:
-    """Long enough to hide Python's overhead, and at most 8 MB."""
-    return max(1_024, min(16_384, 1_000_000 // max(inputs, 1)))
+    """Long enough to hide Python's overhead, and at most 8 MB, in multiples of DuckDB's own vectors."""
+    return max(1_024, min(32_768, 1_000_000 // max(inputs, 1) // 2_048 * 2_048))

@@ -8,9 +8,10 @@ from insitu.records import Record, require
 from insitu.sql import build as b
 from insitu.sql.build import Sql
 from insitu.sql.frame import Frame
+from insitu.summaries.columns import addresses
 from insitu.summaries.terms import Codes, Inputs, largest, per_category
 
-# Values are clamped here, so that their squares stay finite.
+# Values that are scored are clamped here, so that their squares stay finite.
 LARGEST = 1e100
 
 
@@ -49,7 +50,8 @@ class Likeliest(Record, frozen=True, tag=True):
         from insitu.summaries import loops
 
         scores = np.repeat(self.log_prior[:, None], block.shape[1], axis=1)
-        loops.add_gaussians(self.numbers.values(block), self.mean, *self._gaussians(), LARGEST, scores)
+        x = self.numbers.values(block)
+        loops.add_gaussians(addresses(x), self.mean, *self._gaussians(), scores)
         for category, logs in per_category(self.categories, self.log_level):
             scores += np.column_stack([logs, np.zeros(self.size)])[:, category.codes(block)]
         return loops.first_largest(scores)

@@ -1,11 +1,32 @@
-"""The compiled loops of the basic kernels. Arrays of rows are `[column, row]`; group -1 is skipped."""
+"""The compiled loops of the basic kernels. `x` holds the addresses of columns; group -1 is skipped."""
+
+from typing import Any
 
 import numpy as np
+from numba import carray, types
+from numba.extending import intrinsic
 
-from insitu.arrays import Floats, Ints, compiled, compiled_exactly
+from insitu.arrays import Bools, Floats, Ints, compiled, compiled_exactly, compiled_for_finite
 
-# Rows of one group are multiplied in tiles that stay in the first-level cache.
-TILE = 128
+# Rows are multiplied in tiles that stay in the processor's cache.
+TILE = 256
+
+
+def _as_pointer(context: Any, address: Any) -> Any:
+    def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], target.get_value_type(signature.return_type))
+
+    return types.CPointer(types.float64)(address), generate
+
+
+_pointer = intrinsic(_as_pointer)
+
+
+@compiled
+def column_at(address: int, rows: int) -> Floats:
+    """A column, from one of `columns.addresses`."""
+    column: Floats = carray(_pointer(address), rows)
+    return column
 
 
 @compiled
@@ -30,9 +51,16 @@ def _add_gram(z: Floats, weighted: Floats, rows: int, sums: Floats) -> None:
     for i in range(0, len(z), 3):
         for j in range(0, i + 1, 3):
             s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = 0.0
+            left0, left1, left2, right0, right1, right2 = (
+                weighted[i],
+                weighted[i + 1],
+                weighted[i + 2],
+                z[j],
+                z[j + 1],
+                z[j + 2],
+            )
             for r in range(rows):
-                a0, a1, a2 = weighted[i, r], weighted[i + 1, r], weighted[i + 2, r]
-                b0, b1, b2 = z[j, r], z[j + 1, r], z[j + 2, r]
+                a0, a1, a2, b0, b1, b2 = left0[r], left1[r], left2[r], right0[r], right1[r], right2[r]
                 s00, s01, s02 = s00 + a0 * b0, s01 + a0 * b1, s02 + a0 * b2
                 s10, s11, s12 = s10 + a1 * b0, s11 + a1 * b1, s12 + a1 * b2
                 s20, s21, s22 = s20 + a2 * b0, s21 + a2 * b1, s22 + a2 * b2
@@ -43,33 +71,83 @@ def _add_gram(z: Floats, weighted: Floats, rows: int, sums: Floats) -> None:
 
 
 @compiled
+def _tile(columns: int) -> Floats:
+    """Room for z = [1, x]. Its lines start on cache lines, and are padded so that they do not evict each other."""
+    height, width = (columns + 3) // 3 * 3, TILE + 8
+    memory = np.zeros(height * width + 8)
+    start = -np.int64(memory.ctypes.data // 8) % 8
+    return memory[start : start + height * width].reshape(height, width)
+
+
+@compiled
+def _add_tile(z: Floats, wz: Floats, weights: Floats, weighted: bool, sums: Floats) -> None:
+    if weighted:
+        for j in range(len(z)):
+            for r in range(len(weights)):
+                wz[j, r] = z[j, r] * weights[r] if z[0, r] else 0.0
+    _add_gram(z, wz if weighted else z, len(weights), sums)
+
+
+@compiled
+def add_products(
+    x: Ints, weights: Floats, weighted: bool, complete: Bools, origin: Floats, sums: Floats
+) -> None:
+    """sums += w z z' for z = [1, x - origin]. Rows with a missing value are struck from `complete`."""
+    z, wz = _tile(len(x)), _tile(len(x) * weighted)
+    for first in range(0, len(weights), TILE):
+        kept = complete[first : first + TILE]
+        check = z[0, : len(kept)]
+        check[:] = 0
+        for j in range(len(x)):
+            column, line, shift = column_at(x[j], len(weights))[first : first + TILE], z[j + 1], origin[j]
+            for r in range(len(kept)):
+                line[r] = gap = column[r] - shift
+                check[r] += gap
+        for r in range(len(kept)):
+            kept[r] &= abs(check[r]) < np.inf
+            check[r] = 1
+            if not kept[r]:
+                z[:, r] = 0
+        _add_tile(z, wz, weights[first : first + TILE], weighted, sums)
+
+
+@compiled
+def strike_incomplete(x: Ints, complete: Bools, groups: Ints, seen: Floats, rows: Floats) -> None:
+    """Strike the rows with a missing value from `complete`, and count each group's rows before and after."""
+    for j in range(len(x)):
+        column = column_at(x[j], len(groups))
+        for r in range(len(groups)):
+            complete[r] &= abs(column[r]) < np.inf
+    for r, g in enumerate(groups):
+        if g >= 0:
+            seen[g] += 1
+            rows[g] += complete[r]
+
+
+@compiled
 def add_grouped_products(
-    x: Floats, weights: Floats, weighted: bool, groups: Ints, origin: Floats, sums: Floats
+    x: Ints, weights: Floats, weighted: bool, groups: Ints, origin: Floats, sums: Floats
 ) -> None:
     """sums[g] += w z z' for z = [1, x - origin[g]]. A group's origin is its first row."""
     order, starts = sort_by_group(groups, len(sums))
-    z = np.zeros(((len(x) + 3) // 3 * 3, TILE))
+    z, wz, sorted_weights = _tile(len(x)), _tile(len(x) * weighted), weights[order] if weighted else weights
     z[0] = 1
-    wz = np.zeros_like(z) if weighted else z
     for g in range(len(sums)):
         for first in range(starts[g], starts[g + 1], TILE):
             rows = order[first : min(first + TILE, starts[g + 1])]
             for j in range(len(x)):
+                column, line = column_at(x[j], len(groups)), z[j + 1]
                 if sums[g, 0, 0] == 0:
-                    origin[g, j] = x[j, rows[0]]
+                    origin[g, j] = column[rows[0]]
                 shift = origin[g, j]
                 for r in range(len(rows)):
-                    z[j + 1, r] = x[j, rows[r]] - shift
-            if weighted:
-                for j in range(len(x) + 1):
-                    for r in range(len(rows)):
-                        wz[j, r] = z[j, r] * weights[rows[r]]
-            _add_gram(z, wz, len(rows), sums[g])
+                    line[r] = column[rows[r]] - shift
+            _add_tile(z, wz, sorted_weights[first : first + len(rows)], weighted, sums[g])
 
 
 @compiled
 def add_level_products(
-    x: Floats, slots: Ints, weights: Floats, groups: Ints, origin: Floats, sums: Floats
+    x: Ints, slots: Ints, weights: Floats, groups: Ints, origin: Floats, sums: Floats
 ) -> None:
     """The products that involve indicators. `slots[c, row]` is where category c's 1 falls in z."""
     z = np.empty(len(x) + 1)
@@ -78,7 +156,7 @@ def add_level_products(
             continue
         z[0] = w = weights[row]
         for j in range(len(x)):
-            z[j + 1] = w * (x[j, row] - origin[g, j])
+            z[j + 1] = w * (column_at(x[j], len(groups))[row] - origin[g, j])
         for c in range(len(slots)):
             line = sums[g, slots[c, row]]
             for j in range(len(z)):
@@ -88,35 +166,49 @@ def add_level_products(
 
 
 @compiled
-def add_profile(x: Floats, weights: Floats, groups: Ints, state: Floats) -> None:
+def add_profile(x: Ints, weights: Floats, groups: Ints, totals: Floats, state: Floats) -> None:
     """Merge the block into `state[g, j]`: count, weight, origin, offset, scatter, minimum, maximum."""
     order, starts = sort_by_group(groups, len(state))
     sorted_weights = weights[order]
+    for g in range(len(state)):
+        totals[0, g] += starts[g + 1] - starts[g]
+        totals[1, g] += sorted_weights[starts[g] : starts[g + 1]].sum()
+    values, kept_weights = np.empty(len(order)), np.empty(len(order))
     for j in range(len(x)):
-        column = x[j]
+        column = column_at(x[j], len(groups))
         for g in range(len(state)):
             rows, w = order[starts[g] : starts[g + 1]], sorted_weights[starts[g] : starts[g + 1]]
-            shift = np.nan
-            for row in rows:
-                if abs(column[row]) < np.inf:
-                    shift = column[row]
-                    break
-            if np.isnan(shift):
-                continue
-            count, n, first, second, low, high = 0, 0.0, 0.0, 0.0, shift, shift
-            for r in range(len(rows)):
-                value = column[rows[r]]
-                if abs(value) < np.inf:
-                    gap = value - shift
-                    count, n = count + 1, n + w[r]
-                    first, second = first + w[r] * gap, second + w[r] * gap * gap
-                    low, high = value if value < low else low, value if value > high else high
-            _merge_run(state[g, j], count, n, shift, first, second, low, high)
+            count, check = len(rows), 0.0
+            for r in range(count):
+                values[r] = column[rows[r]]
+            for r in range(count):
+                check += values[r]
+            if not abs(check) < np.inf:
+                count = 0
+                for r in range(len(rows)):
+                    values[count], kept_weights[count] = values[r], w[r]
+                    count += abs(values[r]) < np.inf
+                w = kept_weights
+            if count:
+                _merge_run(state[g, j], count, values[0], *_run_sums(values[:count], w))
+
+
+@compiled_for_finite
+def _run_sums(values: Floats, weights: Floats) -> tuple[float, float, float, float, float]:
+    """The weight, the sums of the gaps from the first value and of their squares, and the extremes."""
+    n = first = second = 0.0
+    low = high = shift = values[0]
+    for r in range(len(values)):
+        value, w = values[r], weights[r]
+        gap = value - shift
+        n, first, second = n + w, first + w * gap, second + w * gap * gap
+        low, high = value if value < low else low, value if value > high else high
+    return n, first, second, low, high
 
 
 @compiled_exactly
 def _merge_run(
-    into: Floats, count: int, n: float, shift: float, first: float, second: float, low: float, high: float
+    into: Floats, count: int, shift: float, n: float, first: float, second: float, low: float, high: float
 ) -> None:
     if into[0] == 0:
         into[2], into[5], into[6] = shift, low, high
@@ -130,13 +222,19 @@ def _merge_run(
 
 
 @compiled
-def add_gaussians(
-    x: Floats, mean: Floats, height: Floats, curvature: Floats, clamp: float, scores: Floats
-) -> None:
+def add_counts(codes: Ints, classes: Ints, weights: Floats, table: Floats) -> None:
+    """table[code, class] += w. A missing code, -1, counts in the last line."""
+    for r in range(len(codes)):
+        if classes[r] >= 0:
+            table[codes[r], classes[r]] += weights[r]
+
+
+@compiled
+def add_gaussians(x: Ints, mean: Floats, height: Floats, curvature: Floats, scores: Floats) -> None:
     """scores[k] += height + curvature * (x - mean)^2, over the finite values."""
-    for first in range(0, x.shape[1], 1024):
+    for first in range(0, scores.shape[1], 1024):
         for j in range(len(x)):
-            column = x[j, first : first + 1024]
+            column = column_at(x[j], scores.shape[1])[first : first + 1024]
             for k in range(len(scores)):
                 centre, top, bend, out = (
                     mean[k, j],
@@ -145,7 +243,7 @@ def add_gaussians(
                     scores[k, first : first + 1024],
                 )
                 for r in range(len(column)):
-                    gap = min(max(column[r], -clamp), clamp) - centre
+                    gap = column[r] - centre
                     out[r] += top + bend * (gap * gap) if abs(column[r]) < np.inf else 0.0
 
 

@@ -1,15 +1,17 @@
 """The request for `Moments`, with its two evaluators."""
 
+import sys
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
-from insitu.arrays import Floats
+from insitu.arrays import Bools, Floats, Ints
 from insitu.sql import build as b
 from insitu.sql.build import Sql
 from insitu.sql.frame import Frame
+from insitu.summaries.columns import addresses
 from insitu.summaries.moments import Moments
 from insitu.summaries.request import Block, Fetch, Request, workspace
 from insitu.summaries.shifts import MOST_AGGREGATES, about_the_mean, chunks, fetch_grouped, shifted
@@ -18,6 +20,8 @@ from insitu.summaries.vocabulary import Grouping, Term, groups_of, values_of, we
 
 # Up to this many numbers share one query. More are multiplied in square tiles.
 ONE_QUERY, TILE = 30, 22
+# On narrow tables the compiled loop is twice as fast as BLAS, but only a long scan repays loading Numba.
+WIDEST_LOOP, CELLS_WORTH_COMPILING = 200, 6_000_000
 
 
 class MomentsOf(Request[Moments], frozen=True):
@@ -80,56 +84,79 @@ class _Kernel:
         self.sums = np.zeros((request.groups, request.width + 3, request.width + 3))
 
     def add(self, block: Block) -> None:
-        request, values = self.request, block.values
+        request, values = self.request, block.columns
         x, weights = values_of(request.numbers, values), weights_of(request.weight, values)
         codes = [category.codes(values) for category in request.categories]
-        complete = np.isfinite(np.ones(len(x)) @ x + weights)
+        complete = np.isfinite(weights)
         for code in codes:
             complete &= code >= 0
-        if not request.compiled:
-            self._add_ungrouped(x, weights, np.flatnonzero(~complete))
-            return
+        groups = groups_of(request.by, values)
+        if request.by:
+            self._add_grouped(x, weights, complete, groups)
+        else:
+            self._add_ungrouped(x, weights, complete)
+        if codes:
+            from insitu.summaries import loops
+
+            slots = np.array(codes) + np.array(request.first_slots, np.int32)[:, None]
+            loops.add_level_products(
+                addresses(x), slots, weights, _only(complete, groups), self.origin, self.sums
+            )
+
+    def _add_grouped(self, x: Floats, weights: Floats, complete: Bools, groups: Ints) -> None:
         from insitu.summaries import loops
 
-        groups = groups_of(request.by, values)
-        kept = np.where(complete, groups, np.int32(-1))
-        if request.by:
-            self.seen += np.bincount(groups + 1, minlength=request.groups + 1)[1:]
-            self.rows += np.bincount(kept + 1, minlength=request.groups + 1)[1:]
-            loops.add_grouped_products(x, weights, bool(request.weight), kept, self.origin, self.sums)
-        else:
-            self._add_ungrouped(x, weights, np.flatnonzero(~complete))
-        if codes:
-            slots = np.array(codes) + np.array(request.first_slots, np.int32)[:, None]
-            loops.add_level_products(x, slots, weights, kept, self.origin, self.sums)
+        loops.strike_incomplete(addresses(x), complete, groups, self.seen, self.rows)
+        kept, is_weighted = _only(complete, groups), bool(self.request.weight)
+        loops.add_grouped_products(addresses(x), weights, is_weighted, kept, self.origin, self.sums)
 
-    def _add_ungrouped(self, x: Floats, weights: Floats, incomplete: Any) -> None:
-        """One symmetric BLAS product, with the incomplete rows set to zero."""
-        width, rows = len(x) + 1, len(weights)
-        if not self.rows[0] and len(incomplete) < rows:
+    def _add_ungrouped(self, x: Floats, weights: Floats, complete: Bools) -> None:
+        if not self.rows[0] and len(usable := np.flatnonzero(complete & _all_finite(x))):
             # The median is a value of the column, so a constant one is shifted to exactly 0.
-            usable = np.delete(np.arange(rows), incomplete)
-            sample = np.sort(x[:, usable[:: len(usable) // 64 + 1]])
+            sample = np.sort(np.asarray(x)[:, usable[:: len(usable) // 64 + 1]])
             self.origin[0] = sample[:, sample.shape[1] // 2]
-        self.seen += rows
-        self.rows += rows - len(incomplete)
-        z = workspace(width, rows)
-        z[0] = 1
-        np.subtract(x, self.origin.T, out=z[1:])
-        z[:, incomplete] = 0
-        if self.request.weight:
-            weights = np.where(z[0], weights, 0)
-            totals = z @ weights  # exact for whole weights, unlike the squares of their roots
-            z *= np.sqrt(weights)
-            self.sums[0, 1:width, 1:width] += z[1:] @ z[1:].T
-            self.sums[0, :width, 0] += totals
+        is_weighted = bool(self.request.weight)
+        if len(x) <= WIDEST_LOOP and (
+            "numba" in sys.modules or self.seen[0] * len(x) > CELLS_WORTH_COMPILING
+        ):
+            from insitu.summaries import loops
+
+            loops.add_products(addresses(x), weights, is_weighted, complete, self.origin[0], self.sums[0])
         else:
-            self.sums[0, :width, :width] += z @ z.T
+            _add_products_by_blas(x, weights, is_weighted, complete, self.origin[0], self.sums[0])
+        self.seen += len(complete)
+        self.rows += np.count_nonzero(complete)
 
     def result(self) -> Moments:
         end = self.request.width + 1
         moments = Moments.from_sums(self.seen, self.rows, self.origin, self.sums[:, :end, :end])
         return moments if self.request.by else moments[0]
+
+
+def _add_products_by_blas(
+    x: Floats, weights: Floats, weighted: bool, complete: Bools, origin: Floats, sums: Floats
+) -> None:
+    """What `loops.add_products` does, as one symmetric matrix product."""
+    x = np.asarray(x)
+    complete &= _all_finite(x)
+    z = workspace(len(x) + 1, len(weights))
+    z[0] = 1
+    np.subtract(x, origin[:, None], out=z[1:])
+    z[:, np.flatnonzero(~complete)] = 0
+    if weighted:
+        weights = np.where(complete, weights, 0)
+        sums[: len(z), 0] += z @ weights  # exact for whole weights, unlike the squares of their roots
+        z *= np.sqrt(weights)
+    sums[weighted : len(z), weighted : len(z)] += z[weighted:] @ z[weighted:].T
+
+
+def _all_finite(x: Floats) -> Bools:
+    finite: Bools = np.isfinite(np.ones(len(x)) @ np.asarray(x))
+    return finite
+
+
+def _only(complete: Bools, groups: Ints) -> Ints:
+    return np.where(complete, groups, np.int32(-1))
 
 
 class _Queries:

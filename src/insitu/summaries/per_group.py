@@ -77,8 +77,8 @@ class _Kernel:
         if PARTS in block.scratch:
             self._run(block.scratch[PARTS])
             return
-        self.waiting.append(block.values)
-        self.last = block.scratch[PARTS] = _Parts(gathered_bytes=block.values.nbytes)
+        self.waiting.append(np.array(block.columns))
+        self.last = block.scratch[PARTS] = _Parts(gathered_bytes=self.waiting[-1].nbytes)
         if sum(values.nbytes for values in self.waiting) >= BUFFER_BYTES:
             self._deal()
 

@@ -11,6 +11,7 @@ from insitu.records import Record, require
 from insitu.sql import build as b
 from insitu.sql.build import Sql
 from insitu.sql.frame import Frame
+from insitu.summaries.columns import addresses
 from insitu.summaries.moments import merged_means
 from insitu.summaries.request import Block, Fetch, Request
 from insitu.summaries.shifts import MOST_AGGREGATES, about_the_mean, chunks, fetch_grouped, shifted
@@ -124,21 +125,19 @@ class ProfileOf(Request[Profile], frozen=True):
 class _Kernel:
     def __init__(self, request: ProfileOf) -> None:
         self.request = request
-        self.totals = np.zeros((2, request.shape[0] + 1))
+        self.totals = np.zeros((2, request.shape[0]))
         self.state = np.zeros((*request.shape, 7))
 
     def add(self, block: Block) -> None:
         from insitu.summaries import loops
 
-        request, values = self.request, block.values
+        request, values = self.request, block.columns
         groups, weights = groups_of(request.by, values), weights_of(request.weight, values)
-        slots = groups.astype(np.intp) + 1
-        rows = np.bincount(slots, minlength=len(self.state) + 1)
-        self.totals += [rows, np.bincount(slots, weights, len(rows)) if request.weight else rows]
-        loops.add_profile(values_of(request.numbers, values), weights, groups, self.state)
+        x = values_of(request.numbers, values)
+        loops.add_profile(addresses(x), weights, groups, self.totals, self.state)
 
     def result(self) -> Profile:
-        profile = _profile(self.totals[0, 1:], self.totals[1, 1:], np.moveaxis(self.state, -1, 0).copy())
+        profile = _profile(self.totals[0], self.totals[1], np.moveaxis(self.state, -1, 0).copy())
         return profile if self.request.by else profile[0]
 
 

@@ -2,8 +2,8 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, Self, TypeAlias, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,10 @@ from insitu.arrays import Floats
 from insitu.records import Record
 from insitu.sql.build import Sql
 from insitu.sql.frame import Frame
+from insitu.summaries.columns import in_place, matrix_of
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 Row: TypeAlias = tuple[Any, ...]
 Fetch: TypeAlias = Callable[[Sql], Sequence[Row]]
@@ -26,7 +30,6 @@ S = TypeVar("S", bound=Mergeable)
 S_co = TypeVar("S_co", bound=Mergeable, covariant=True)
 
 
-@dataclass
 class Block:
     """Some rows of a frame: `values[input, row]`, C-contiguous, with NaN for NULL. Kernels only read it.
 
@@ -34,12 +37,25 @@ class Block:
     pass if the block was kept, and must give the same summary if not.
     """
 
-    values: Floats
-    scratch: dict[str, Any] = field(default_factory=dict)
+    def __init__(self, rows: "Floats | pa.RecordBatch", scratch: dict[str, Any] | None = None) -> None:
+        self._rows, self.scratch = rows, scratch or {}
+
+    @property
+    def values(self) -> Floats:
+        if not isinstance(self._rows, np.ndarray):
+            self._rows = matrix_of(self._rows)
+            self.__dict__.pop("columns", None)
+        return self._rows
+
+    @cached_property
+    def columns(self) -> Floats:
+        """The same as `values`, but perhaps a `Columns`: for terms, and for loops that take `addresses`."""
+        columns = None if isinstance(self._rows, np.ndarray) else in_place(self._rows)
+        return self.values if columns is None else columns
 
     @property
     def nbytes(self) -> int:
-        return self.values.nbytes + sum(int(item.nbytes) for item in self.scratch.values())
+        return int(self._rows.nbytes) + sum(int(item.nbytes) for item in self.scratch.values())
 
 
 class Kernel(Protocol[S_co]):

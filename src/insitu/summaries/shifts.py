@@ -52,7 +52,8 @@ def shifted(frame: Frame, value: Sql, origin: Floats, group: Sql | None) -> Sql:
     dialect = frame.dialect
     shifts = [dialect.number(shift) for shift in origin]
     shift = dialect.pick(group, shifts) if group and len(shifts) > 1 else shifts[0]
-    return dialect.flush(b.minus(value, shift))
+    # A difference from a number of ordinary size is either 0 or of ordinary size itself.
+    return b.minus(value, shift) if abs(origin).min() > 1e-90 else dialect.flush(b.minus(value, shift))
 
 
 def fetch_grouped(

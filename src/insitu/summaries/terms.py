@@ -52,7 +52,9 @@ class Codes(Record, frozen=True, tag=True):
 
     def codes(self, block: Floats) -> Ints:
         values, size = block[self.index], self.size if self.recode is None else len(self.recode)
-        codes = np.where((values >= 0) & (values < size), values, -1).astype(np.int32)
+        # NaN converts to whatever the processor likes, so it goes first; it is rare, and `fmax` is quick.
+        codes = np.fmin(np.fmax(values, -1), size).astype(np.int32)
+        codes[codes == size] = -1
         return codes if self.recode is None else np.array([*self.recode, -1], np.int32)[codes]
 
     def sql(self, frame: Frame) -> Sql:
@@ -83,7 +85,9 @@ class Forms(Record, frozen=True, tag=True):
         return len(self.constant)
 
     def values(self, block: Floats) -> Floats:
-        result = self.weights[:, : self.numbers.width] @ (self.numbers.values(block) - self.centre[:, None])
+        result = self.weights[:, : self.numbers.width] @ np.subtract(
+            self.numbers.values(block), self.centre[:, None]
+        )
         for category, effects in per_category(self.categories, self.weights[:, self.numbers.width :]):
             result += np.column_stack([effects, np.full(self.width, np.nan)])[:, category.codes(block)]
         return result + self.constant[:, None]
