@@ -11,6 +11,9 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
 WORKLOADS = {
     "duckdb": "moments.on_duckdb",
     "postgres": "moments.on_postgres",
+    "iterative": "iterative.on_duckdb",
+    "iterative-postgres": "iterative.on_postgres",
+    "iterative-flights": "iterative.on_flights",
     "ssvs": "ssvs.against_boom",
     "ssvs-growth": "ssvs.growth",
     "workflow": "workflow.groups_and_folds",
