@@ -1,6 +1,6 @@
 """Decide what each column of text cells holds.
 
-A sample proposes the strictest spelling that fits it. One query then looks through all rows for a cell that
+A sample proposes the strictest spelling that fits it. A query then looks through all rows for a cell that
 does not fit; that cell joins the sample, and the next spelling is proposed. So no type rests on a sample, and
 a clean file is checked in one pass.
 """
@@ -8,6 +8,8 @@ a clean file is checked in one pass.
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+
+from sqlglot import exp
 
 from insitu.errors import listing
 from insitu.sql import build as b
@@ -81,32 +83,41 @@ def infer(job: Job, table: Sql, rows: int, columns: Sequence[Column], usual_mark
 
 
 def _refuted(job: Job, table: Sql, columns: Sequence[Column]) -> list[Column]:
-    """The columns in which some cell does not fit. Columns with one spelling share its compiled pattern."""
-    trials = [(column, spelling) for column in columns for spelling in column.rivals]
-    if not trials:
-        return []
-    worst = job.run(b.select([b.call("MAX", _misfit(column.cell, each)) for column, each in trials], table))[
-        0
-    ]
+    """The columns in which some cell does not fit."""
+    trials: dict[Spelling, list[Column]] = defaultdict(list)
+    for column in columns:
+        for spelling in column.rivals:
+            trials[spelling].append(column)
     refuted = {}
-    for (column, spelling), found in zip(trials, worst, strict=True):
-        if found:
-            column.observe([found[1:]])
-            if found[0] == "1":
+    for spelling, tried in trials.items():
+        for place, stray, *markers in job.run(_misfits(table, [column.cell for column in tried], spelling)):
+            column = tried[place]
+            column.observe([stray, *markers])
+            if stray is not None:
                 column.refuted.add(spelling)
-                refuted[id(column)] = column
+                refuted[column.name] = column
     return list(refuted.values())
 
 
-def _misfit(cell: Sql, spelling: Spelling) -> Sql:
-    """NULL for a cell that fits. Any other comes after a flag that sorts strays above missing values."""
-    flag = b.when(spellings.sql_matches(f"{MISSING}|", cell), b.text("0"), b.text("1"))
-    flagged = b.when(b.is_known(cell), b.call("CONCAT", flag, cell))
-    return (
-        flagged
-        if spelling is spellings.EMPTY
-        else b.when(spelling.sql_fits(cell), b.verbatim("NULL"), flagged)
+def _misfits(table: Sql, cells: Sequence[Sql], spelling: Spelling) -> Sql:
+    """For each column with cells that do not fit: its place, a stray value if any, and two missing ones.
+
+    The columns are stacked into one, as DuckDB compiles a pattern anew for each use.
+    """
+    place, cell = b.column("place"), b.column("cell")
+    places, stack = b.call("RANGE", b.integer(len(cells))), b.call("LIST_VALUE", *cells)
+    stacked = b.select(
+        [b.alias(b.call("UNNEST", places), "place"), b.alias(b.call("UNNEST", stack), "cell")], table
     )
+    is_missing = spellings.sql_matches(f"{MISSING}|", cell)
+    stray, marker = b.when(is_missing, exp.Null(), cell), b.when(is_missing, cell)
+    unfit = (
+        b.is_known(cell)
+        if spelling is spellings.EMPTY
+        else exp.Not(this=exp.Paren(this=spelling.sql_fits(cell)))
+    )
+    outputs = [place, b.call("MAX", stray), b.call("MIN", marker), b.call("MAX", marker)]
+    return b.select(outputs, stacked, unfit, [place])
 
 
 def _settle(job: Job, columns: Sequence[Column], usual_mark: str) -> list[str]:

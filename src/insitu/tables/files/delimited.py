@@ -1,5 +1,6 @@
 """Read CSV and its relatives. DuckDB parses every field as text, once; the types are settled afterwards."""
 
+import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ _ROW = b.column("rowid")
 _TAIL_ROWS = 50
 _NEVER = "\x1e\x1e"
 """Given to DuckDB as the spelling of NULL, so that an empty field differs from one that a short row lacks."""
+_LAST_LINE, _OPEN_QUOTE = "\x1eend", "unterminated quote"
 _EVERYTHING = [exp.Star()]
 
 
@@ -50,9 +52,15 @@ class _Cells:
 
 def load_delimited(job: Job, file: Path, target: exp.Table, exact: Collection[int] | None = None) -> None:
     """`exact` is given for the cells of a workbook: the places of the columns whose fractions have points."""
-    lines = first_lines(job, file)
+    lines, mixed_ends = first_lines(job, file)
+    if mixed_ends:
+        # DuckDB would miscount the lines to skip.
+        file = unpack.recoded(job, file)
     separator = "," if exact is not None else job.options.get("separator") or find_separator(lines)
-    cells = _parse(job, file, separator, find_header(job, split(lines, separator)))
+    rows = split(lines, separator)
+    header = find_header(job, rows)
+    trailing = any(len(row) == len(header.cells) + 1 and not row[-1] for row in rows[header.data_start :])
+    cells = _parse(job, file, separator, header, trailing)
     end, totals = _cut_footer(cells)
     _drop_fillers(cells, end)
     usual_mark = "." if separator == "," and exact is None else ""
@@ -80,14 +88,18 @@ def load_delimited(job: Job, file: Path, target: exp.Table, exact: Collection[in
     )
 
 
-def _parse(job: Job, file: Path, separator: str, header: Header) -> _Cells:
+def _parse(job: Job, file: Path, separator: str, header: Header, trailing: bool) -> _Cells:
+    """Parse strictly and in parallel, or failing that, with short rows padded for later judgement.
+
+    `trailing` says that rows may end in a separator that the header lacks.
+    """
     table, width = job.scratch_table(), len(header.cells)
 
-    def store(file: Path, limit: int | None = None, **settings: Any) -> int:
-        source = scan(
+    def source(file: Path, fields: int, **settings: Any) -> Sql:
+        return scan(
             "read_csv",
             [file],
-            columns={f"c{i}": "VARCHAR" for i in range(width)},
+            columns={f"c{i}": "VARCHAR" for i in range(fields)},
             delim=separator,
             skip=header.data_start,
             header=False,
@@ -97,27 +109,39 @@ def _parse(job: Job, file: Path, separator: str, header: Header) -> _Cells:
             max_line_size=LINE_BYTES,
             **{"quote": '"', "escape": '"'} | settings,
         )
-        return job.create(table, b.select(_EVERYTHING, source, limit=limit))
 
     try:
-        return _Cells(job, table, header, store(file), padded=False)
-    except duckdb.InvalidInputException:
-        file = unpack.recoded(job, file)
+        return _Cells(
+            job, table, header, job.create(table, b.select(_EVERYTHING, source(file, width))), False
+        )
+    except duckdb.InvalidInputException as error:
+        strict_failure = str(error)
+    file = unpack.recoded(job, file)
+    # On one thread, DuckDB silently drops all that follows a quote that is never closed. This line shows it.
+    with file.open("ab+") as stream:
+        stream.seek(-1, os.SEEK_END)
+        stream.write(b"\n" * (stream.read(1) != b"\n") + _LAST_LINE.encode() + b"\n")
     # Padding lets a small file stand for a huge table. A full row takes at least a byte for each field.
     most = (file.stat().st_size + 10_000_000) // width
+    overflow = b.call("ERROR", b.text(f"Expected Number of Columns: {width}"))
+    sound = b.when(b.unequal(b.column(f"c{width}"), b.text("")), overflow, exp.true()) if trailing else None
     failures = []
     for quoting, note in _quotings(separator):
+        padded = source(file, width + trailing, null_padding=True, parallel=False, nullstr=_NEVER, **quoting)
+        cells = _Cells(job, job.scratch_table(), header, 0, padded=True)
         try:
-            stored = store(file, most, null_padding=True, parallel=False, nullstr=_NEVER, **quoting)
+            cells.stored = job.create(cells.table, b.select(cells.fields, padded, sound, limit=most)) - 1
         except duckdb.InvalidInputException as error:
             failures.append(str(error))
-            if "quote" not in failures[0].split("Possible")[0]:
-                break
-            continue
-        if stored == most:
-            raise job.error(f"most rows have far fewer fields than the header's {width:,}.")
-        job.notes += note
-        return _Cells(job, table, header, stored, padded=True)
+        else:
+            if cells.stored + 1 == most:
+                raise job.error(f"most rows have far fewer fields than the header's {width:,}.")
+            if cells.delete(b.equal(cells.fields[0], b.text(_LAST_LINE))):
+                job.notes += note
+                return cells
+            failures.append(strict_failure if _OPEN_QUOTE in strict_failure else _OPEN_QUOTE)
+        if _OPEN_QUOTE not in failures[0]:
+            break
     raise _explained(job, failures[0])
 
 
@@ -132,12 +156,12 @@ def _explained(job: Job, message: str) -> InsituError:
     """DuckDB's complaint, without its advice on options that the user cannot reach."""
     found = re.search(r"Error on Line: (\d+)", message)
     line = f"line {int(found[1]):,}" if found else "a line"
-    if widths := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", message):
+    if widths := re.search(r"Expected Number of Columns: (\d+)", message):
         return job.error(
             f"{line} has more fields than the header's {widths[1]}. Put quotes around values that hold the "
             "separator, or set the separator or header_row option."
         )
-    if "unterminated quote" in message:
+    if _OPEN_QUOTE in message:
         return job.error(f"a quote in {line} is not closed where its field ends. Close it, or double it.")
     if "Maximum line size" in message and found:
         return too_long(job, int(found[1]))

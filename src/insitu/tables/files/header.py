@@ -78,7 +78,9 @@ class _Body:
             if all(matches(label, row[i]) for i in places) and len(set(self.over_numbers(row))) == len(
                 places
             ):
-                return not all(matches(label, cell) for i in places for cell in self.columns[i] if cell)
+                is_run = label == _YEAR and {int(row[j]) - int(row[i]) for i, j in pairwise(places)} == {1}
+                below = [cell for i in places for cell in self.columns[i] if cell]
+                return is_run or not all(matches(label, cell) for cell in below)
         if not row[0] and all(row[1:]) and all(self.columns[0]):
             return True
         if not all(matches(r"\d{1,9}", row[i]) for i in places):

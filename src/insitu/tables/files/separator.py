@@ -17,7 +17,8 @@ _USUAL = ",;\t|"
 _FEWEST_LINES, _MOST_LINES, _ENOUGH_BYTES = 60, 200, 1 << 16
 
 
-def first_lines(job: Job, file: Path) -> list[str]:
+def first_lines(job: Job, file: Path) -> tuple[list[str], bool]:
+    """The first lines, and whether they have more than one kind of line end."""
     lines: list[str] = []
     size, above = 0, job.options.get("header_row", 0)
     # A byte that is not UTF-8 is found, and dealt with, when DuckDB reads the whole file.
@@ -29,7 +30,7 @@ def first_lines(job: Job, file: Path) -> list[str]:
                 raise too_long(job, len(lines) + 1)
             lines.append(line)
             size += len(line)
-    return lines
+        return lines, isinstance(stream.newlines, tuple)
 
 
 def too_long(job: Job, line: int) -> LimitError:

@@ -13,19 +13,24 @@ from sqlglot import exp
 from insitu.sql import build as b
 from insitu.sql.build import Sql
 
-BLANKS = " \t\r\n\xa0"
+BLANKS = " \t\r\n"
 LONGEST_VALUE = 400
 """Longer cells are text. The largest double has 309 digits."""
 
 MISSING = (
-    r"(?i:n/?a|n\.a\.|<na>|nan|nat|null|\(null\)|none|nil|missing|n\.?d\.?)|\\N|[?*#]+|\.{1,3}|-{1,3}|[–—…]"
+    r"(?i:n/?a|n\.a\.|<na>|nan|nat|null|\(null\)|none|nil|missing|n\.?d\.?)|\\N|[?*#]+|\.{1,3}|-{1,3}|[–—…\xa0]"
     r"|#(?:N/A|NV|DIV/0!|VALUE!|WERT!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!|ERROR!)"
 )
 CURRENCY = r"(?:US|R|A|C)?\$|[€£¥₹₩₽₺]|EUR|USD|GBP|CHF|kr\.?|zł|Kč"
 UNIT = r"%|[mckµ]?m|[mkµ]?g|lbs?|oz|ft|mi|m[lL]|ms|sec|min|°[CF]?|km/h|mph|k?Wh|kW|[kKMGT]B|m²"
-
 _SPACE = "[ \xa0\u202f\u2009]"
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
+NUMBER_LIKE = (
+    rf"[-+−(]?(?:(?:{CURRENCY}) ?[-(]?)?[.,]?\d(?:[\d.,'’]|{_SPACE}\d)*{_EXPONENT}"
+    rf"(?:{_SPACE}?(?:{CURRENCY}|{UNIT}))?\)?"
+)
+"""A loose pattern for a number in any of the spellings below."""
+
 _INFINITY = "[+-]?(?i:inf|infinity)"
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _DAY_NUMBER, _MONTH_NUMBER, _YEAR = r"(?:0?[1-9]|[12]\d|3[01])", "(?:0?[1-9]|1[0-2])", r"\d\d(?:\d\d)?"
@@ -54,9 +59,7 @@ def trimmed(cell: Sql) -> Sql:
 
 def is_value(cell: str) -> bool:
     """A quick, loose test for a number or a date, to tell data from headings."""
-    return matches(
-        rf"[-+−(]?(?:{CURRENCY})? ?[-.,]?\d[-+\d.,:/'eETZ \xa0\u202f]*(?:{CURRENCY}|{UNIT})?\)?", cell
-    )
+    return matches(NUMBER_LIKE, cell) or matches(r"\d+[-/.]\d+(?:[-/.:+ TZ]+\d+)*(?:Z| [AP]M)?", cell)
 
 
 @dataclass(frozen=True)
@@ -86,23 +89,20 @@ def _replaced(cell: Sql, pattern: str, replacement: str) -> Sql:
     return b.call("REGEXP_REPLACE", cell, b.text(pattern), b.text(replacement), b.text("g"))
 
 
-def _plain(to: exp.DType, cell: Sql) -> Sql:
-    """Trimming costs more than casting, so it is left for the cells that need it."""
-    return b.call("COALESCE", _cast(to, cell), _cast(to, trimmed(cell)))
-
-
 def _text(cell: Sql) -> Sql:
     """An accent is one character or two, depending on where it was typed. Both are the same label."""
-    return b.call("NULLIF", b.call("NFC_NORMALIZE", trimmed(cell)), b.text(""))
+    return b.call(
+        "NULLIF", b.call("NFC_NORMALIZE", b.call("TRIM", cell, b.text(BLANKS + "\xa0"))), b.text("")
+    )
 
 
 TEXT = Spelling("(?s:.*)", _text, "text")
 EMPTY = Spelling(MISSING, _text, "empty")
-INTEGER = Spelling(r"[+-]?(?:0|[1-9]\d{0,17})", partial(_plain, exp.DType.BIGINT))
+INTEGER = Spelling(r"[+-]?(?:0|[1-9]\d{0,17})", partial(_cast, exp.DType.BIGINT))
 CODE = Spelling(r"\d+", _text, "code")
 """Digits that no integer would give back as written: `007`, or too many."""
 DECIMAL = Spelling(
-    rf"[+-]?(?:\d+(?:\.\d*)?|\.\d+){_EXPONENT}|{_INFINITY}", partial(_plain, exp.DType.DOUBLE), convention="."
+    rf"[+-]?(?:\d+(?:\.\d*)?|\.\d+){_EXPONENT}|{_INFINITY}", partial(_cast, exp.DType.DOUBLE), convention="."
 )
 
 
@@ -126,7 +126,7 @@ def _number(mark: str, unit: str, brackets: bool) -> Spelling:
     forms = [f"[-+−]?{size}", _INFINITY, *([rf"\({size}\)"] if brackets else [])]
     if matches(CURRENCY, unit):
         forms += [f"{symbol}{_SPACE}*(?:{form})" for form in forms]
-    pattern = "|".join(forms)
+    pattern = f"{_SPACE}*(?:{'|'.join(forms)}){_SPACE}*"
 
     def read(cell: Sql) -> Sql:
         bare = b.call("REPLACE", cell, b.text(unit), b.text("")) if unit else cell
@@ -157,8 +157,8 @@ def _in_utc(cell: Sql) -> Sql:
 
 
 def _dates() -> Iterator[list[Spelling]]:
-    yield [Spelling(_ISO_DAY, partial(_plain, exp.DType.DATE), "date")]
-    yield [Spelling(f"{_ISO_DAY}(?:[T ]{_CLOCK})?", partial(_plain, exp.DType.TIMESTAMPNTZ), "date")]
+    yield [Spelling(_ISO_DAY, partial(_cast, exp.DType.DATE), "date")]
+    yield [Spelling(f"{_ISO_DAY}(?:[T ]{_CLOCK})?", partial(_cast, exp.DType.TIMESTAMPNTZ), "date")]
     yield [Spelling(rf"{_ISO_DAY}[T ]{_CLOCK}(?:Z| UTC|[+-]\d\d(?::?\d\d)?)", _in_utc, "date")]
     day, month = _DAY_NUMBER, _MONTH_NUMBER
     named = [f"{start}/{year}" for start in ("%d/%b", "%d/%B", "%b/%d", "%B/%d") for year in ("%y", "%Y")]

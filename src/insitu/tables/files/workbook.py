@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from datetime import date, time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -70,15 +71,16 @@ def _chosen_sheet(job: Job, workbook: CalamineWorkbook) -> CalamineSheet:
     """The sheet asked for, or else the largest visible one, as covers and summaries often come first."""
     sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     names = [sheet.name for sheet in sheets]
+    sheet_named = partial(workbook.get_sheet_by_name, load_merged_cells=True)
     if (asked := job.options.get("sheet")) is not None:
         known = {str(i): name for i, name in enumerate(names, 1)} | {name.casefold(): name for name in names}
         if asked.casefold() not in known:
             raise ParameterError(f"{job.label} has no sheet {asked!r}. {did_you_mean(asked, names)}")
-        return workbook.get_sheet_by_name(known[asked.casefold()])
+        return sheet_named(known[asked.casefold()])
     visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible] or names
     if not visible:
         raise job.error("it has no sheet of cells.")
-    largest = max(map(workbook.get_sheet_by_name, visible), key=lambda sheet: sheet.height * sheet.width)
+    largest = max(map(sheet_named, visible), key=lambda sheet: sheet.height * sheet.width)
     if others := [name for name in visible if name != largest.name]:
         job.notes.append(f"read the largest sheet, {largest.name!r}, not {listing(others, 3)} (or set sheet)")
     return largest
