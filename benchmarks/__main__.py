@@ -18,6 +18,7 @@ WORKLOADS = {
     "ssvs-growth": "ssvs.growth",
     "workflow": "workflow.groups_and_folds",
     "scoring": "workflow.scoring",
+    "files": "files.csv",
     "memory": "process.memory",
     "start-up": "process.start_up",
 }
