@@ -10,6 +10,7 @@ CLASSES = 1_000
 CLUSTERS = 1_000
 BATCHES = 1_000
 """Mini-batches in one sweep of online k-means."""
+TREE_NODES = 2_000_000
 GROUPS = 10_000
 SUMMARY_CELLS = 50_000_000
 """Numbers in one summary: 400 MB."""

@@ -1,7 +1,7 @@
 """What models that predict a class have in common."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
@@ -34,7 +34,7 @@ class Classifier(Model[R]):
         super()._check_parameters()
 
     @abstractmethod
-    def _classify(self, frame: Frame) -> tuple[Sql, Sequence[Sql]]:
+    def _classify(self, frame: Frame) -> tuple[Sql, Iterable[Sql]]:
         """The predicted class's code, and each class's probability."""
 
     @property

@@ -75,6 +75,15 @@ class Dialect(ABC):
         branches = [(self.literal(level), b.integer(i)) for level, i in reversed(known.items())]
         return b.case(branches, subject=value) if branches else b.as_integer(exp.Null())
 
+    def bucket(self, value: Sql, bounds: Sequence[float], first: int = 0) -> Sql:
+        """How many of the rising bounds the value reaches. NaN reaches all; NULL gives that too, or NULL."""
+        if not bounds:
+            return b.integer(first)
+        half = len(bounds) // 2
+        below = self.bucket(value, bounds[:half], first)
+        above = self.bucket(value, bounds[half + 1 :], first + half + 1)
+        return b.when(b.less(value, self.number(bounds[half])), below, above)
+
     def fence(self, query: exp.Select) -> exp.Select:
         """Make the engine compute a subquery's columns once, however often they are used."""
         return query
@@ -153,6 +162,10 @@ class Postgres(Dialect):
     def flush(self, value: Sql) -> Sql:
         tiny = self.number(1e-130)
         return b.minus(b.plus(value, tiny), tiny)
+
+    def bucket(self, value: Sql, bounds: Sequence[float], first: int = 0) -> Sql:
+        listed = b.text("{" + ",".join(json.dumps(float(bound)) for bound in bounds) + "}")
+        return b.call("WIDTH_BUCKET", value, exp.Cast(this=listed, to=exp.DataType.build("DOUBLE[]")))
 
     def fence(self, query: exp.Select) -> exp.Select:
         """A set-returning function stops the planner from inlining; unlike OFFSET 0, it stays parallel."""

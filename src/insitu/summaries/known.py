@@ -8,8 +8,13 @@ from insitu.summaries.logistic import Likelihood, LikelihoodOf
 from insitu.summaries.moments import Moments
 from insitu.summaries.moments_of import MomentsOf
 from insitu.summaries.profile import Profile, ProfileOf
+from insitu.summaries.trees.combinations import Combinations, CombinationsOf
+from insitu.summaries.trees.node_counts import NodeCounts, NodeCountsOf
+from insitu.summaries.trees.spread import Spreads, SpreadsOf
 
-AnyRequest: TypeAlias = MomentsOf | ProfileOf | CountsOf | ClustersOf | LikelihoodOf
+AnyRequest: TypeAlias = (
+    MomentsOf | ProfileOf | CountsOf | ClustersOf | LikelihoodOf | SpreadsOf | NodeCountsOf | CombinationsOf
+)
 
 SUMMARY_OF: dict[type, type] = {
     MomentsOf: Moments,
@@ -17,4 +22,7 @@ SUMMARY_OF: dict[type, type] = {
     CountsOf: Counts,
     ClustersOf: Clusters,
     LikelihoodOf: Likelihood,
+    SpreadsOf: Spreads,
+    NodeCountsOf: NodeCounts,
+    CombinationsOf: Combinations,
 }

@@ -42,6 +42,10 @@ class Dataset:
     """If given, `summary` gathers `fold_moments` in the same pass."""
     fold_moments: Moments | None = None
     unweighted_rows: int = 0
+    labelled_rows: int = 0
+    """The rows that have a class, in all groups together."""
+    room: int = 0
+    """Bytes of rows that an algorithm may ask to hold: none, unless they are in this process already."""
     rows_used: int = 0
     rows_dropped: int = 0
 
@@ -161,4 +165,7 @@ def scanning(
     frame = Frame(dialect, table.relation, [value for value, _ in inputs.values()])
     with scan_a_copy(table.engine, frame) if move_rows else table.engine.scan(frame) as scan:
         scan.passes = plan.passes
-        yield Dataset(design, title, scan, scanned, unweighted_rows=plan.unweighted_rows), scan
+        data = Dataset(design, title, scan, scanned, unweighted_rows=plan.unweighted_rows)
+        data.labelled_rows = plan.labelled_rows
+        data.room = table.engine.memory_budget if table.engine.embedded or move_rows else 0
+        yield data, scan

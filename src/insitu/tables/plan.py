@@ -30,6 +30,8 @@ class Plan:
     """The rows that count: those with a positive weight."""
     unweighted_rows: int
     passes: int
+    labelled_rows: int = 0
+    """How many of them have a class, if the target is one."""
 
 
 class Planner:
@@ -68,7 +70,8 @@ class Planner:
             columns = self._imputed(columns, counted)
         design = Design(tuple(columns), target, spec.weights, tuple(left_out), spec.columns is not None)
         check_has_columns(design, self.title)
-        return Plan(design, self.table, unweighted_rows, self.passes)
+        labelled_rows = counted[target.name].rows if isinstance(target, Category) else 0
+        return Plan(design, self.table, unweighted_rows, self.passes, labelled_rows)
 
     def plan_like(self, design: Design) -> Plan:
         """The same variables as an earlier design, with the levels that this table has."""

@@ -1,0 +1,314 @@
+"""One level of a tree: rows per node, column, bin or level, and class."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+import msgspec
+import numpy as np
+from msgspec import Meta
+from msgspec.structs import replace
+
+from insitu import limits
+from insitu.arrays import Floats, Ints
+from insitu.records import Record, require
+from insitu.sql import build as b
+from insitu.sql.build import Sql
+from insitu.sql.frame import Frame
+from insitu.summaries.request import Block, Fetch, Request, as_floats
+from insitu.summaries.shifts import chunks
+from insitu.summaries.terms import Codes, Index, Inputs
+from insitu.summaries.trees.routes import Routes
+
+COLUMNS_A_QUERY = 500
+# Cells of the even grid from which the search for a value's bin starts.
+GUIDE = 2_048
+FEWEST_TO_SORT = 1 << 20
+
+
+class Bins(Record, frozen=True, tag=True):
+    """A number's bin is how many of the edges it passes."""
+
+    index: Index
+    edges: Floats
+    exact: bool
+    """Whether each bin holds a single value, so that SQL may as well group by the value."""
+
+    def __post_init__(self) -> None:
+        require(self.edges.ndim == 1 and np.isfinite(self.edges).all(), "the edges must be finite")
+        require((self.edges[1:] > self.edges[:-1]).all(), "the edges must rise")
+
+    @property
+    def size(self) -> int:
+        return len(self.edges) + 1
+
+    def codes(self, values: Floats) -> Ints:
+        return np.where(np.isfinite(values), np.searchsorted(self.edges, values), self.size)
+
+    def sql(self, frame: Frame) -> Sql:
+        return frame.input(self.index)
+
+    def key(self, frame: Frame) -> Sql:
+        """What SQL groups by. A bucket is the bin plus one; missing values fall outside, or are NULL."""
+        if self.exact:
+            return self.sql(frame)
+        bounds = [-float(np.finfo(float).max), *np.nextafter(self.edges, np.inf), np.inf]
+        return frame.dialect.bucket(self.sql(frame), bounds)
+
+    def codes_of_keys(self, keys: Floats) -> Any:
+        return (
+            self.codes(keys)
+            if self.exact
+            else np.where((keys >= 1) & (keys <= self.size), keys - 1, self.size)
+        )
+
+
+class Packed(Record, frozen=True):
+    """Numbers in the narrowest type that holds them. Most counts fit two bytes, and travel so."""
+
+    kind: Annotated[str, Meta(pattern="^([|]u1|<u2|<u4|<u8|<f8)$")]
+    data: bytes
+
+    @classmethod
+    def of(cls, values: Any) -> Self:
+        kind = np.min_scalar_type(values.max(initial=0)) if values.dtype.kind in "iu" else np.dtype(float)
+        return cls(kind.newbyteorder("<").str, values.astype(kind.newbyteorder("<"), copy=False).tobytes())
+
+    @property
+    def values(self) -> Any:
+        return np.frombuffer(self.data, self.kind)
+
+
+class NodeCounts(Record, frozen=True):
+    """The weight in each cell, where cells count through [node, column, code, class].
+
+    A column's last code stands for a missing value. Without `cells`, `weights` has every cell.
+    """
+
+    weights: Packed
+    cells: Packed | None = None
+
+    @classmethod
+    def of(cls, cells: Ints, weights: Any) -> Self:
+        """From cells in any order, with repeats. No weights means one each."""
+        cells, weights = _totals(cells, weights)
+        return cls(Packed.of(weights), Packed.of(cells))
+
+    def occupied(self) -> tuple[Ints, Floats]:
+        weights = self.weights.values
+        if self.cells is not None:
+            return self.cells.values.astype(np.int64), weights.astype(float)
+        cells = np.flatnonzero(weights != 0)
+        return cells, weights[cells].astype(float)
+
+    def __add__(self, other: Self) -> Self:
+        one, two = self.weights.values, other.weights.values
+        if self.cells is None or other.cells is None:
+            wide = np.min_scalar_type(int(one.max()) + int(two.max())) if _whole(one, two) else float
+            return type(self)(Packed.of(np.add(one, two, dtype=wide)))
+        cells = np.concatenate([self.cells.values, other.cells.values], dtype=np.int64, casting="unsafe")
+        return self.of(cells, np.concatenate([one, two], dtype=np.uint64 if _whole(one, two) else float))
+
+
+def _whole(*arrays: Any) -> bool:
+    return all(array.dtype.kind == "u" for array in arrays)
+
+
+def _totals(cells: Ints, weights: Any) -> tuple[Ints, Any]:
+    if weights is None or not len(cells):
+        return np.unique(cells, return_counts=True)
+    order = np.argsort(cells, kind="stable")
+    cells = cells[order]
+    starts = np.flatnonzero(np.append(True, cells[1:] != cells[:-1]))
+    return cells[starts], np.add.reduceat(weights[order], starts)
+
+
+class NodeCountsOf(Request[NodeCounts], frozen=True):
+    """Counts at some leaves of a tree whose steps end at codes. Rows without a class are left out."""
+
+    columns: Annotated[tuple[Bins | Codes, ...], Meta(min_length=1, max_length=limits.COLUMNS)]
+    classes: Codes
+    weight: Inputs | None
+    routes: Routes
+    nodes: tuple[int, ...]
+    most: Annotated[int, Meta(ge=1)]
+    """How many cells may be occupied."""
+
+    def __post_init__(self) -> None:
+        column = self.routes.column
+        require(column.max() < len(self.columns), "a node tests an unknown column")
+        require(self.nodes and all(0 <= n < len(column) and column[n] < 0 for n in self.nodes), "not a leaf")
+        require(len(set(self.nodes)) == len(self.nodes), "a node is repeated")
+        require(self.weight is None or self.weight.width == 1, "the weight must be one input")
+        require(0 < self.size < 2**53, "there are no cells, or too many")
+
+    @property
+    def offsets(self) -> Ints:
+        """Where each column's codes start among a node's; and, last, how many there are."""
+        return np.cumsum([0, *(column.size + 1 for column in self.columns)])
+
+    @property
+    def size(self) -> int:
+        return len(self.nodes) * int(self.offsets[-1]) * self.classes.size
+
+    @property
+    def dense(self) -> bool:
+        """Whether a counter for every cell takes no more room than a list of the occupied ones."""
+        return self.size <= 3 * self.most
+
+    @property
+    def cells(self) -> int:
+        return min(self.size, 3 * self.most)
+
+    @property
+    def scratch_key(self) -> str:
+        coding = msgspec.msgpack.encode((self.columns, self.classes, self.weight), enc_hook=bytes)
+        return "bins " + hashlib.blake2b(coding, digest_size=16).hexdigest()
+
+    def kernel(self) -> "_Kernel":
+        return _Kernel(self)
+
+    def query(self, frame: Frame, fetch: Fetch) -> NodeCounts:
+        classes, offsets = self.classes.size, self.offsets
+        # One key stands for the node and the class, and is NULL on the rows that do not count.
+        key = b.plus(frame.let(self._node_key(frame)), self.classes.sql(frame))
+        beside = [frame.let(key), *(self.weight.sql(frame) if self.weight else [])]
+        names = [b.column(name) for name in ("position", "value", "key0")]
+        total = b.call("SUM", b.column("key1")) if self.weight else b.count_rows()
+        cells, weights = [], []
+        for some in chunks(range(len(self.columns)), COLUMNS_A_QUERY):
+            columns = [self.columns[j] for j in some]
+            keys = [one.key(frame) if isinstance(one, Bins) else one.sql(frame) for one in columns]
+            if any(isinstance(one, Bins) and one.exact for one in columns):
+                keys = [b.double(key) for key in keys]
+            value = b.call("COALESCE", b.double(names[1]), frame.dialect.number(np.inf))
+            stacked = frame.stacked(keys, beside)
+            rows = as_floats(
+                fetch(b.select([names[0], value, names[2], total], stacked, b.is_known(names[2]), names)), 4
+            )
+            rows = rows[np.argsort(rows[:, 0], kind="stable")]
+            parts = np.split(rows, np.searchsorted(rows[:, 0], range(1, len(some))))
+            for j, one, part in zip(some, columns, parts, strict=True):
+                codes = (
+                    one.codes_of_keys(part[:, 1])
+                    if isinstance(one, Bins)
+                    else np.minimum(part[:, 1], one.size)
+                )
+                node, label = np.divmod(part[:, 2].astype(np.int64), classes)
+                cells.append((node * offsets[-1] + offsets[j] + codes.astype(np.int64)) * classes + label)
+                weights.append(part[:, 3])
+        return NodeCounts.of(np.concatenate(cells), np.concatenate(weights))
+
+    def _node_key(self, frame: Frame) -> Sql:
+        routes, ends = self.routes, self.routes.end.copy()
+        for node in np.flatnonzero(routes.column >= 0):
+            if isinstance(bins := self.columns[int(routes.column[node])], Bins):
+                steps = slice(int(routes.first[node]), int(routes.stop[node]) - 2)
+                ends[steps] = bins.edges[ends[steps].astype(int)]
+        outcomes: list[int | None] = [None] * len(routes.column)
+        for position, node in enumerate(self.nodes):
+            outcomes[node] = position * self.classes.size
+        values: dict[int, Sql] = {
+            int(j): self.columns[int(j)].sql(frame) for j in np.unique(routes.column) if j >= 0
+        }
+        return replace(routes, end=ends).sql(frame.dialect, values.__getitem__, outcomes)
+
+
+@dataclass
+class _Binned:
+    """All that later levels need of a block: a byte or so per value, and the leaf that each row had reached."""
+
+    codes: Ints
+    classes: Ints
+    weights: Floats
+    nodes: Ints
+    routes: Routes | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return self.codes.nbytes + self.classes.nbytes + self.weights.nbytes + self.nodes.nbytes
+
+
+class _Kernel:
+    def __init__(self, request: NodeCountsOf) -> None:
+        self.request, self.key, self.offsets, routes = (
+            request,
+            request.scratch_key,
+            request.offsets,
+            request.routes,
+        )
+        self.sizes = np.diff(self.offsets) - 1
+        steps = np.clip(np.nan_to_num(routes.end), -1, 2**31 - 1), routes.child
+        self.tree = tuple(
+            part.astype(np.int32) for part in (routes.column, routes.first, routes.stop, *steps)
+        )
+        self.positions = np.full(len(routes.column), -1, np.int32)
+        self.positions[list(request.nodes)] = range(len(request.nodes))
+        self.is_dense, self.rows = request.dense, 0
+        self.counts: Any = np.zeros(request.size * self.is_dense, float if request.weight else np.uint32)
+        self.sparse = NodeCounts.of(np.empty(0, np.int64), None)
+        self.waiting: list[tuple[Ints, Floats]] = []
+        self.guides: dict[int, tuple[float, Ints]] = {}
+        self.followed: tuple[Routes | None, bool] = None, False
+
+    def add(self, block: Block) -> None:
+        from insitu.summaries.trees import loops
+
+        if self.key not in block.scratch:
+            block.scratch[self.key] = self._binned(block.columns)
+        binned, request = block.scratch[self.key], self.request
+        if binned.routes is not self.followed[0]:
+            self.followed = binned.routes, binned.routes is not None and request.routes.extends(binned.routes)
+        if not self.followed[1]:
+            binned.nodes[:] = 0
+        binned.routes = request.routes
+        stride = int(self.offsets[-1]) * request.classes.size
+        rows, bases = loops.descend(
+            binned.codes, binned.classes, binned.nodes, self.sizes, *self.tree, self.positions, stride
+        )
+        weights = binned.weights[rows] if request.weight else binned.weights
+        self.rows += len(rows)
+        if self.is_dense:
+            if self.rows >= 2**32:
+                self.counts = self.counts.astype(float, copy=False)
+            loops.add_counts(
+                binned.codes, rows, bases, weights, self.offsets, request.classes.size, self.counts
+            )
+        else:
+            cells = (binned.codes[:, rows] + self.offsets[:-1, None]) * request.classes.size + bases.view(
+                np.int64
+            )
+            self.waiting.append((cells.ravel(), np.tile(weights, len(cells))))
+            if self.rows * len(cells) > max(FEWEST_TO_SORT, request.most // 4):
+                self._sort()
+
+    def _binned(self, values: Floats) -> _Binned:
+        from insitu.summaries.trees import loops
+
+        request = self.request
+        classes = request.classes.codes(values)
+        codes = np.empty((len(self.sizes), len(classes)), np.uint8 if self.sizes.max() < 256 else np.uint32)
+        for j, column in enumerate(request.columns):
+            if isinstance(column, Codes):
+                found = column.codes(values)
+                codes[j] = np.where(found < 0, column.size, found)
+                continue
+            if j not in self.guides:
+                self.guides[j] = loops.guide_to(column.edges, min(GUIDE, 8 * column.size))
+            loops.find_bins(values[column.index], column.edges, *self.guides[j], codes[j])
+        weights = request.weight.values(values)[0][classes >= 0] if request.weight else np.empty(0)
+        if (classes < 0).any():
+            codes, classes = codes.compress(classes >= 0, axis=1), classes[classes >= 0]
+        return _Binned(codes, classes.astype(np.uint16), weights, np.zeros(len(classes), np.uint32))
+
+    def _sort(self) -> None:
+        cells, weights = (np.concatenate(parts) for parts in zip(*self.waiting, strict=True))
+        self.sparse += NodeCounts.of(cells, weights if self.request.weight else None)
+        self.waiting, self.rows = [], 0
+        occupied = len(self.sparse.weights.values)
+        limits.check(occupied, self.request.most, "counts in one level", "Use fewer bins, or larger leaves.")
+
+    def result(self) -> NodeCounts:
+        if self.waiting:
+            self._sort()
+        return NodeCounts(Packed.of(self.counts)) if self.is_dense else self.sparse

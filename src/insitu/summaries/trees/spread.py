@@ -1,0 +1,180 @@
+"""How each number is spread: a histogram whose cells are the leading bits of the values.
+
+Dropping the last `shift` bits of a double gives cells of even relative width, so skew and outliers cost few
+of them. The shift is the least that leaves at most `most` cells, and 0 leaves every distinct value. Cells of
+a greater shift are unions of these, so the histogram does not depend on how the rows were ordered or divided.
+"""
+
+from typing import Annotated, Any, Self
+
+import numpy as np
+from msgspec import Meta
+
+from insitu import limits
+from insitu.arrays import Floats
+from insitu.records import Record, require
+from insitu.sql import build as b
+from insitu.sql.build import Sql
+from insitu.sql.frame import Frame
+from insitu.summaries.request import Block, Fetch, Request, as_floats
+from insitu.summaries.shifts import chunks
+from insitu.summaries.terms import Codes, Inputs
+from insitu.summaries.vocabulary import weights_of
+
+# SQL starts from 128 cells for each power of two, which settles most columns in one query.
+FIRST_SHIFT = 45
+# Past this, multiplying by 2^52 could overflow.
+LARGEST_ROUNDED = 1e290
+COLUMNS_A_QUERY = 500
+# No finite double has these bits, whatever the shift.
+VACANT = np.uint64(2**64 - 1)
+
+
+class Spread(Record, frozen=True):
+    """One column. Each value is the end of its cell that is nearest to zero; they are in the order of their bits."""
+
+    values: Floats
+    weights: Floats
+    shift: int
+    most: int
+
+    @classmethod
+    def of(cls, values: Floats, weights: Floats, most: int, shift: int = 0) -> Self:
+        """From finite values, in any order and with repeats."""
+        keys, places = np.unique(_bits(values) >> shift, return_inverse=True)
+        weights = np.bincount(places, weights, len(keys))
+        if len(keys) > most:
+            # Neighbours stay apart for as long as the highest bit in which they differ is kept.
+            more = int(np.partition(keys[1:] ^ keys[:-1], -most)[-most]).bit_length()
+            return cls.of((keys << shift).view(float), weights, most, min(shift + more, 63))
+        return cls((keys << shift).view(float), weights.astype(float), shift, most)
+
+    def __add__(self, other: Self) -> Self:
+        values, weights = np.append(self.values, other.values), np.append(self.weights, other.weights)
+        return self.of(values, weights, self.most, max(self.shift, other.shift))
+
+    @property
+    def far_ends(self) -> Floats:
+        return (_bits(self.values) | np.uint64(2**self.shift - 1)).view(float)
+
+
+class Spreads(Record, frozen=True):
+    columns: tuple[Spread, ...]
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(tuple(one + two for one, two in zip(self.columns, other.columns, strict=True)))
+
+
+class SpreadsOf(Request[Spreads], frozen=True):
+    """The finite values of some numbers, on the rows that have a class."""
+
+    numbers: Inputs
+    classes: Codes
+    weight: Inputs | None
+    most: Annotated[int, Meta(ge=2, le=limits.SUMMARY_CELLS)]
+
+    def __post_init__(self) -> None:
+        require(self.weight is None or self.weight.width == 1, "the weight must be one input")
+
+    @property
+    def cells(self) -> int:
+        return 4 * self.most * self.numbers.width
+
+    def kernel(self) -> "_Kernel":
+        return _Kernel(self)
+
+    def query(self, frame: Frame, fetch: Fetch) -> Spreads:
+        """Columns whose cells prove too wide are asked for again. No answer is much longer than `most`."""
+        shifts, found = dict.fromkeys(range(self.numbers.width), FIRST_SHIFT), {}
+        while shifts:
+            for some in chunks(list(shifts), COLUMNS_A_QUERY):
+                rows = as_floats(fetch(self._cells(frame, {j: shifts[j] for j in some})), 4)
+                for position, j in enumerate(some):
+                    low, high, weights = (rows[rows[:, 0] == position, 1:] + 0.0).T
+                    shift = shifts.pop(j)
+                    if np.array_equal(low, high):
+                        found[j] = Spread.of(low, weights, self.most)
+                    elif len(np.unique(_bits(np.append(low, high)) >> (shift - 1))) > self.most:
+                        found[j] = Spread.of(low, weights, self.most, shift)
+                    else:
+                        shifts[j] = _finer(low, high, shift, self.most)
+        return Spreads(tuple(found[j] for j in sorted(found)))
+
+    def _cells(self, frame: Frame, shifts: dict[int, int]) -> Sql:
+        """SQL cannot reach a double's bits, but Veltkamp's c - (c - x), with c = (2^s + 1) x, rounds s away.
+
+        Values that round to the same number, from the same side of it, lie in one cell.
+        """
+        dialect, numbers = frame.dialect, self.numbers.sql(frame)
+        beside = [self.classes.sql(frame), *(self.weight.sql(frame) if self.weight else [])]
+        position, x = b.column("position"), b.column("value")
+        factors = [dialect.number(2.0**shift + 1 if shift else 1) for shift in shifts.values()]
+        factor = factors[0] if len(set(shifts.values())) == 1 else dialect.pick(position, factors)
+        c = b.times(x, factor)
+        rounded = b.when(
+            b.less(b.call("ABS", x), dialect.number(LARGEST_ROUNDED)), b.minus(c, b.minus(c, x)), x
+        )
+        side = b.less(b.call("ABS", x), b.call("ABS", rounded))
+        weight = b.call("SUM", b.column("key1")) if self.weight else b.count_rows()
+        return b.select(
+            [position, b.call("MIN", x), b.call("MAX", x), weight],
+            frame.stacked([b.double(numbers[j]) for j in shifts], beside),
+            b.all_of([b.is_known(b.column("key0")), dialect.is_finite(x)]),
+            [position, rounded, side],
+        )
+
+
+def _bits(values: Floats) -> Any:
+    return np.ascontiguousarray(values, float).view(np.uint64)
+
+
+def _finer(low: Floats, high: Floats, shift: int, most: int) -> int:
+    """The least shift at which the values between `low` and `high` cannot fill far more than `most` cells."""
+    near, far = np.minimum(_bits(low), _bits(high)), np.maximum(_bits(low), _bits(high))
+    safe = (s for s in range(shift) if ((far >> s) - (near >> s) + 1).sum(dtype=float) <= 16 * most)
+    return next(safe, shift - 1)
+
+
+class _Table:
+    """One column's cells, in a hash table that is rebuilt, larger or coarser, whenever it is half full."""
+
+    def __init__(self, most: int) -> None:
+        self.most = most
+        self._fill(Spread(np.empty(0), np.empty(0), 0, most))
+
+    def _fill(self, spread: Spread) -> None:
+        self.shift, wanted = spread.shift, max(4 * len(spread.values), min(2 * self.most, 1024))
+        self.slots = np.zeros((1 << (wanted - 1).bit_length(), 2), np.uint64)
+        self.slots[:, 0], self.room = VACANT, len(self.slots) // 2
+        # -0.0 would be taken for 0, but here it is the cell of the tiniest negative numbers: use its far end.
+        self._insert(spread.far_ends, spread.weights)
+
+    def _insert(self, values: Floats, weights: Floats) -> int:
+        from insitu.summaries.trees import loops
+
+        done, self.room = loops.add_to_cells(_bits(values), weights, self.shift, self.slots, self.room)
+        return done
+
+    def add(self, values: Floats, weights: Floats) -> None:
+        while (done := self._insert(values, weights)) < len(values):
+            values, weights = values[done:], weights[done:]
+            self._fill(self.spread())
+
+    def spread(self) -> Spread:
+        keys, sums = self.slots[self.slots[:, 0] != VACANT].T
+        return Spread.of((keys << self.shift).view(float), sums.copy().view(float), self.most, self.shift)
+
+
+class _Kernel:
+    def __init__(self, request: SpreadsOf) -> None:
+        self.request = request
+        self.tables = [_Table(request.most) for _ in request.numbers.indices]
+
+    def add(self, block: Block) -> None:
+        request, values = self.request, block.columns
+        weights = np.where(request.classes.codes(values) >= 0, weights_of(request.weight, values), 0)
+        for index, table in zip(request.numbers.indices, self.tables, strict=True):
+            table.add(values[index], weights)
+
+    def result(self) -> Spreads:
+        return Spreads(tuple(table.spread() for table in self.tables))
