@@ -3,17 +3,22 @@
 import os
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import duckdb
 
 from insitu.engines.duckdb import DuckDBEngine
 from insitu.engines.engine import Engine
 from insitu.errors import EngineError, ParameterError, did_you_mean, needing_extra
+from insitu.language.run import run_query, run_script
 from insitu.sql.relation import Relation, table_named
 from insitu.tables.files import ReadOptions
 from insitu.tables.read import read_into
 from insitu.tables.table import Table
+
+if TYPE_CHECKING:
+    from insitu.algorithms.predictor import Predictor
+    from insitu.language.catalogue import Catalogue
 
 DATABASE_SUFFIXES = (".duckdb", ".ddb", ".db")
 
@@ -42,8 +47,41 @@ class Database:
         return self.engine.tables()
 
     def sql(self, statement: str) -> Table:
-        """A query, as a lazy table."""
-        return Table(self.engine, Relation.of_query(statement, self.engine.dialect))
+        """Run the engine's own SQL or the mining SQL. A query is returned as a lazy table.
+
+        A statement that writes runs at once. If it has no rows to give, it gives one that says what it did.
+        Of several statements, the last one's result is returned.
+        """
+        return run_script(self.engine, statement).table
+
+    def query(self, statement: str) -> Table:
+        """As `sql`, for one query. A statement that would write is refused."""
+        return run_query(self.engine, statement)
+
+    def save_model(self, name: str, model: "Predictor", replace: bool = False) -> None:
+        """Keep a fitted model in the database's catalogue, where PREDICT and EVALUATE find it."""
+        catalogue, own = self._catalogue_of(name)
+        catalogue.save(own, model, replace)
+
+    def load_model(self, name: str) -> Any:
+        """A model of the catalogue, whether `save_model` or CREATE MODEL put it there."""
+        catalogue, own = self._catalogue_of(name)
+        return catalogue.load(own)
+
+    def drop_model(self, name: str) -> None:
+        catalogue, own = self._catalogue_of(name)
+        catalogue.drop(own)
+
+    def models(self) -> list[str]:
+        """The names of the models in the current schema's catalogue."""
+        from insitu.language.catalogue import Catalogue
+
+        return Catalogue(self.engine).names()
+
+    def _catalogue_of(self, name: str) -> tuple["Catalogue", str]:
+        from insitu.language.catalogue import locate
+
+        return locate(self.engine, name)
 
     def read(self, source: Any, name: str | None = None, **options: Unpack[ReadOptions]) -> Table:
         """Make a file or a data frame a temporary table of this DuckDB database, to join it with others."""

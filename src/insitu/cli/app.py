@@ -15,6 +15,7 @@ COMMANDS = {
     "show": "models.show",
     "predict": "models.predict",
     "evaluate": "models.evaluate",
+    "sql": "sql.sql",
     "install": "routines.install",
     "uninstall": "routines.uninstall",
 }

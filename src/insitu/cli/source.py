@@ -68,4 +68,4 @@ def _in_database(source: str, flags: Mapping[str, Any], writes: bool) -> Table:
         raise ParameterError(
             f"A database needs either --table or --query. Its tables: {listing(database.tables()) or 'none'}."
         )
-    return database.table(flags["table"]) if flags["table"] else database.sql(flags["query"])
+    return database.table(flags["table"]) if flags["table"] else database.query(flags["query"])

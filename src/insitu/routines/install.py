@@ -46,6 +46,21 @@ ROUTINES = (
         "procedures.scoring_sql",
         "model, source, probabilities",
     ),
+    Routine(
+        "PROCEDURE insitu.run(statement text, INOUT result refcursor DEFAULT 'insitu') SET jit = off "
+        "SET extra_float_digits = 3 SET standard_conforming_strings = on SET cursor_tuple_fraction = 1",
+        "statements.run",
+        "statement, result",
+    ),
+    *(
+        Routine(
+            f"FUNCTION insitu.{name}(statement text) RETURNS text STRICT STABLE "
+            "SET jit = off SET extra_float_digits = 3 SET standard_conforming_strings = on",
+            f"statements.{function}",
+            "statement",
+        )
+        for name, function in (("compile", "compile_statement"), ("tree_tables", "tree_tables"))
+    ),
 )
 
 # A backend has one core, so BLAS is told before it starts threads of its own.
