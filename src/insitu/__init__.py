@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from insitu.algorithms.ssvs.model import SSVS as SSVS
     from insitu.algorithms.storage import load as load
     from insitu.algorithms.svd import SVD as SVD
+    from insitu.algorithms.tree.model import DecisionTree as DecisionTree
     from insitu.database import Database as Database
     from insitu.database import connect as connect
     from insitu.progress import watching as watching
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 # Names load on first use: a PostgreSQL backend or a Spark executor imports the kernels and nothing else.
 _HOMES = {
     "Database": "database",
+    "DecisionTree": "algorithms.tree.model",
     "KMeans": "algorithms.kmeans.model",
     "LinearRegression": "algorithms.linear",
     "LogisticRegression": "algorithms.logistic.model",

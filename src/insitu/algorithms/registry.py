@@ -15,6 +15,7 @@ ALGORITHMS = {
     "kmeans": "kmeans.model.KMeans",
     "naive-bayes": "naive_bayes.NaiveBayes",
     "ssvs": "ssvs.model.SSVS",
+    "tree": "tree.model.DecisionTree",
 }
 
 

@@ -1,0 +1,1 @@
+"""Decision trees, grown a level at a time from counts."""
