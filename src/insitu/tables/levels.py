@@ -7,12 +7,14 @@ from sqlglot import exp
 
 from insitu.sql import build as b
 from insitu.sql.build import Level, Sql
+from insitu.sql.dialects import DUCKDB
 from insitu.sql.frame import Frame
 from insitu.summaries.shifts import chunks
 from insitu.tables.design import NUMBER, as_kind, level_of
+from insitu.tables.files import spellings
 from insitu.tables.table import Table
 
-FRACTION = r"^ *[+-]?[0-9]*[.][0-9]*[1-9]"
+FRACTION = r"^ *[+-]?[0-9]*[.,][0-9]*[1-9]"
 # Text is taken for identifiers when it has this many values, and nearly every one is different.
 IDENTIFIER_ROWS, IDENTIFIER_SHARE = 10, 0.9
 
@@ -97,7 +99,12 @@ def _report(counts: Sql, wanted: list[tuple[int, bool]], table: Table) -> Sql:
     dialect = table.engine.dialect
     position, value, n = b.column("position"), b.column("value"), b.column("n")
     is_number, null = dialect.matches(value, NUMBER), exp.Null()
-    word = b.when(is_number, null, value)
+    word = telling = b.when(is_number, null, value)
+    if dialect is DUCKDB:
+        # One stray word keeps a file's column as written, with its `1,5`, `$1,200` and `NA`.
+        is_number = b.any_of([is_number, spellings.sql_matches(spellings.NUMBER_LIKE, value)])
+        word = b.when(is_number, null, value)
+        telling = b.when(spellings.sql_matches(spellings.MISSING, value), null, word)
     facts = {
         "distinct": b.count_rows(),
         "all_rows": b.call("SUM", b.column("rows")),
@@ -105,7 +112,7 @@ def _report(counts: Sql, wanted: list[tuple[int, bool]], table: Table) -> Sql:
         "numbers": b.call("COUNT", b.when(is_number, n)),
         "words": b.call("SUM", b.when(is_number, null, n)),
         "fractions": b.call("COUNT", b.when(dialect.matches(value, FRACTION), n)),
-        "first_word": b.call("MIN", word),
+        "first_word": b.call("COALESCE", b.call("MIN", telling), b.call("MIN", word)),
         "last_word": b.call("MAX", word),
     }
     fact = {name: b.column(name) for name in facts}
