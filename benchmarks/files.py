@@ -33,5 +33,7 @@ def _race(bench: Bench, title: str, file: Path, slower: float | None) -> None:
             query = f"CREATE TEMP TABLE t AS FROM read_csv('{file}', sample_size = -1)"
             return connection.execute(query).fetchall()[0][0]
 
-    peer = Peer("DuckDB, sample_size = -1", own_read, at_most=slower, agrees=int.__eq__)
+    peer = Peer(
+        "DuckDB, sample_size = -1", own_read, at_most=slower, agrees=int.__eq__, once=slower is not None
+    )
     bench.race(title, lambda: insitu.read(file).count(), peer)

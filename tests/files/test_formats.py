@@ -58,6 +58,13 @@ def test_json_lines(read, start):
     assert table.rows[-2:] == [(1, "yes", 1, "1", None), (2.6, "007", None, "D100", True)]
 
 
+def test_json_strings_become_numbers_but_labels_stay_untouched(read):
+    content = '{"x": "1.5", "t": "", "zip": "10115"}\n{"x": "2", "t": " a", "zip": "20095"}\n'
+    assert read(content, text_columns=["zip"]).rows == [(1.5, "", "10115"), (2, " a", "20095")]
+    with pytest.raises(FileError, match="Malformed JSON"):
+        read("// exported today\n" + content, "a.jsonl")
+
+
 def test_broken_json_names_the_line(read):
     with pytest.raises(FileError, match=r"a\.jsonl.*line"):
         read('{"n": 1}\n{"n": 2}\n{"n": oops}\n', "a.jsonl")

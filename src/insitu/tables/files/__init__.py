@@ -21,6 +21,7 @@ __all__ = ["OPTION_HELP", "ReadOptions", "load"]
 
 _PARQUET, _ZIP, _OLD_OFFICE, _ZSTD = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x28\xb5\x2f\xfd"
 _JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\[\s*)?\{\s*["}]')
+_JSON_ENDINGS = (".json", ".jsonl", ".ndjson")
 _MARKUP = re.compile(rb"(?i)(?:\xef\xbb\xbf)?\s*(?:<!doctype|<html|<\?xml|%PDF)")
 
 
@@ -29,7 +30,7 @@ def load(
 ) -> list[str]:
     """Make a file's table available as the temporary table or view `name`.
 
-    Returns short notes on what was skipped or assumed. The format is told by the content, not by the name.
+    Returns short notes on what was skipped or assumed. The content tells the format, whatever the name.
     """
     file = Path(os.path.expanduser(path))  # noqa: PTH111 - Path's own raises on names such as ~$book.xlsx
     with ExitStack() as cleanup:
@@ -68,8 +69,8 @@ def _load(job: Job, file: Path, target: exp.Table) -> None:
     start = unpack.first_bytes(file, 1024)
     if _MARKUP.match(start):
         raise job.error("it is a web page or a document, not a table. Save the table as CSV or xlsx.")
-    if _JSON.match(start):
-        _refuse_options(job, "JSON", "encoding")
+    if _JSON.match(start) or (start.strip() and job.label.lower().endswith(_JSON_ENDINGS)):
+        _refuse_options(job, "JSON", "encoding", "decimal", "date_order", "text_columns")
         return load_json(job, file if start.isascii() else unpack.recoded(job, file, "utf-8-sig"), target)
     _refuse_options(job, "delimited text", *(OPTION_HELP.keys() - {"sheet"}))
     return load_delimited(job, file, target)

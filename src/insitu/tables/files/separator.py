@@ -51,10 +51,10 @@ def find_separator(lines: Sequence[str]) -> str:
         return ONE_COLUMN
     if matches(r"sep=.\n", lines[0]):
         return lines[0][4]
-    if "," not in lines[0] and all(matches(r"-?[\d.]+(?:,\d+)?(?: ?[%€])?\s*", line) for line in lines[1:]):
-        # One name above numbers with decimal commas, unless that name is several.
-        if not any(separator in lines[0] for separator in _USUAL):
-            return ONE_COLUMN
+    has_one_name = not any(separator in lines[0] for separator in _USUAL)
+    if has_one_name and all(matches(r"-?[\d.]+(?:,\d+)?(?: ?[%€])?\s*", line) for line in lines[1:]):
+        # The commas below it mark decimals.
+        return ONE_COLUMN
     agreeing = {each: _agreeing(lines, each) for each in _USUAL if any(each in line for line in lines)}
     most = max(agreeing.values(), default=0)
     if not most:

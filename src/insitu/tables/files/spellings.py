@@ -26,7 +26,7 @@ UNIT = r"%|[mckµ]?m|[mkµ]?g|lbs?|oz|ft|mi|m[lL]|ms|sec|min|°[CF]?|km/h|mph|k?
 _SPACE = "[ \xa0\u202f\u2009]"
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
 NUMBER_LIKE = (
-    rf"[-+−(]?(?:(?:{CURRENCY}) ?[-(]?)?[.,]?\d(?:[\d.,'’]|{_SPACE}\d)*{_EXPONENT}"
+    rf"[-+−(]?(?:(?:{CURRENCY}) ?[-(]?)?(?:\d+(?:(?:[.,'’]|{_SPACE})\d\d\d?)*(?:[.,]\d*)?|[.,]\d+){_EXPONENT}"
     rf"(?:{_SPACE}?(?:{CURRENCY}|{UNIT}))?\)?"
 )
 """A loose pattern for a number in any of the spellings below."""

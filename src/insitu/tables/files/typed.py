@@ -36,12 +36,17 @@ def load_json(job: Job, file: Path, target: exp.Table) -> None:
     rows = job.create(records, b.select([exp.Star()], source))
     types = {name: type_ for name, type_, *_ in job.run(exp.Describe(this=records))}
     limits.check(len(types), limits.COLUMNS, f"keys in {job.label}", "Save fewer of them.")
-    # A key that holds both numbers and strings, such as 1.5 and "NA", is read like a column of a CSV file.
-    mixed = {
-        name: Column(name, b.call("JSON_EXTRACT_STRING", b.column(name), b.text("$")), mark=".")
-        for name, type_ in types.items()
-        if type_ == "JSON"
-    }
-    job.notes += infer(job, records, rows, list(mixed.values()))
-    outputs = [b.alias(mixed[name].value, name) if name in mixed else b.column(name) for name in types]
+    # Numbers and dates are often saved as strings, or mixed with them: 1.5 beside "NA".
+    kept = job.options.get("text_columns", [])
+    mixed = [
+        Column(name, b.call("JSON_EXTRACT_STRING", b.column(name), b.text("$")), ".", name in kept)
+        for name in types
+        if types[name] == "JSON"
+    ]
+    strings = [
+        Column(name, b.column(name), is_text=name in kept) for name in types if types[name] == "VARCHAR"
+    ]
+    job.notes += infer(job, records, rows, mixed + strings, usual_mark=".")
+    read = {c.name: c.value if c.spelling.kind in ("number", "date") else c.cell for c in mixed + strings}
+    outputs = [b.alias(read.get(name, b.column(name)), name) for name in types]
     job.create(target, b.select(outputs, records))
