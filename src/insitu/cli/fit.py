@@ -12,7 +12,7 @@ from insitu.algorithms.predictor import Predictor
 from insitu.algorithms.registry import ALGORITHMS, algorithm_named
 from insitu.algorithms.validation import cross_validate, hold_out
 from insitu.cli.app import as_command
-from insitu.cli.flags import Json, Replace, flags_for, parsed, taking
+from insitu.cli.flags import Folds, Json, Replace, SplitKey, SplitSeed, TestSize, flags_for, parsed, taking
 from insitu.cli.models import as_document
 from insitu.cli.source import SOURCE_FLAGS, Source, opened
 from insitu.cli.terminal import note, print_json, print_sections, progress_bar
@@ -38,14 +38,10 @@ class Algorithms(TyperGroup):
             ] = None,
             replace: Replace = False,
             mode: Annotated[Mode, typer.Option(help="Where to run. 'cloud' copies rows out.")] = "auto",
-            test_size: Annotated[
-                float | None, typer.Option(help="Hold out this share of the rows, and evaluate on it.")
-            ] = None,
-            cv: Annotated[int | None, typer.Option(help="Also cross-validate, with this many folds.")] = None,
-            key: Annotated[
-                str | None, typer.Option(help="Rows with the same value here are held out together.")
-            ] = None,
-            split_seed: Annotated[int, typer.Option(help="The seed of --test-size and --cv.")] = 0,
+            test_size: TestSize = None,
+            cv: Folds = None,
+            key: SplitKey = None,
+            split_seed: SplitSeed = 0,
             as_json: Json = False,
             **flags: Any,
         ) -> None:

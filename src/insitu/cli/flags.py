@@ -12,6 +12,14 @@ Command = TypeVar("Command", bound=Callable[..., None])
 
 Json: TypeAlias = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Replace: TypeAlias = Annotated[bool, typer.Option("--replace", help="Overwrite an existing file or table.")]
+TestSize: TypeAlias = Annotated[
+    float | None, typer.Option(help="Hold out this share of the rows, and evaluate on it.")
+]
+Folds: TypeAlias = Annotated[int | None, typer.Option(help="Also cross-validate, with this many folds.")]
+SplitKey: TypeAlias = Annotated[
+    str | None, typer.Option(help="Rows with the same value here are held out together.")
+]
+SplitSeed: TypeAlias = Annotated[int, typer.Option(help="The seed of --test-size and --cv.")]
 
 
 def flag(name: str, kind: Any, help: str) -> inspect.Parameter:

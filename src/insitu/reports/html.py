@@ -10,10 +10,14 @@ from insitu.reports.charts import to_svg
 
 
 def to_page(heading: str, sections: Sequence[Section]) -> str:
+    return as_page(heading, to_fragment(heading, sections))
+
+
+def as_page(heading: str, fragment: str) -> str:
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{escape(heading)}</title></head>\n<body>{to_fragment(heading, sections)}</body></html>\n"
+        f"<title>{escape(heading)}</title></head>\n<body>{fragment}</body></html>\n"
     )
 
 
