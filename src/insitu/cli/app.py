@@ -18,6 +18,9 @@ COMMANDS = {
     "sql": "sql.sql",
     "install": "routines.install",
     "uninstall": "routines.uninstall",
+    "serve": "service.serve",
+    "submit": "service.submit",
+    "jobs": "service.jobs",
 }
 
 
