@@ -19,6 +19,8 @@ class Dialect(ABC):
     name: str
     columnar = True
     """Whether a scan of one column is cheaper than a scan of all."""
+    shares_regression_sums = False
+    """Whether `REGR_SXX`, `REGR_SXY` and the like cost no more together than one does."""
     longest_name = 10_000
     ignores_case = True
 
@@ -152,6 +154,7 @@ class DuckDB(Dialect):
 class Postgres(Dialect):
     name = "postgres"
     columnar = False
+    shares_regression_sums = True
     longest_name = 63
     ignores_case = False
 

@@ -1,25 +1,21 @@
-"""The request for `Moments`, with its two evaluators."""
+"""The request for `Moments`, and its kernel. Its SQL evaluator is in `moment_queries.py`."""
 
 import sys
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from insitu.arrays import Bools, Floats, Ints
-from insitu.sql import build as b
-from insitu.sql.build import Sql
 from insitu.sql.frame import Frame
 from insitu.summaries.columns import addresses
+from insitu.summaries.moment_queries import MomentQueries
 from insitu.summaries.moments import Moments
 from insitu.summaries.request import Block, Fetch, Request, workspace
-from insitu.summaries.shifts import MOST_AGGREGATES, about_the_mean, chunks, fetch_grouped, shifted
+from insitu.summaries.shifts import about_the_mean
 from insitu.summaries.terms import Codes
 from insitu.summaries.vocabulary import Grouping, Term, groups_of, values_of, weights_of
 
-# Up to this many numbers share one query. More are multiplied in square tiles.
-ONE_QUERY, TILE = 30, 22
 # On narrow tables the compiled loop is twice as fast as BLAS, but only a long scan repays loading Numba.
 WIDEST_LOOP, CELLS_WORTH_COMPILING = 200, 6_000_000
 
@@ -70,7 +66,7 @@ class MomentsOf(Request[Moments], frozen=True):
     def query(self, frame: Frame, fetch: Fetch) -> Moments:
         numbers = [frame.repeatable(value) for term in self.numbers for value in term.sql(frame)]
         moments = about_the_mean(
-            frame, fetch, numbers, lambda at: _Queries(self, frame, fetch, numbers, at).run()
+            frame, fetch, numbers, lambda at: MomentQueries(self, frame, fetch, numbers, at).run()
         )
         return moments if self.by else moments[0]
 
@@ -157,94 +153,3 @@ def _all_finite(x: Floats) -> Bools:
 
 def _only(complete: Bools, groups: Ints) -> Ints:
     return np.where(complete, groups, np.int32(-1))
-
-
-class _Queries:
-    """Fills the lower triangle of sum(w z z') by queries of a few hundred aggregates each."""
-
-    def __init__(
-        self, request: MomentsOf, frame: Frame, fetch: Fetch, numbers: list[Sql], origin: Floats
-    ) -> None:
-        self.request, self.frame, self.fetch, self.numbers, self.origin = (
-            request,
-            frame,
-            fetch,
-            numbers,
-            origin,
-        )
-        self.keys = [(request.by.sql(frame), request.groups)] if request.by else []
-        self.codes = [(category.sql(frame), category.size) for category in request.categories]
-        self.weight = request.weight.sql(frame)[0] if request.weight else None
-        self.sums = np.zeros((request.groups, request.width + 1, request.width + 1))
-
-    def run(self) -> Moments:
-        dense = self.request.dense
-        # Guarding every sum against incomplete rows is dear, and most tables have none. So the first query
-        # only counts them, and is repeated with the guard if there are any.
-        first_tile = range(dense if dense <= ONE_QUERY else TILE)
-        parts = [*self.numbers, *(code for code, _ in self.codes), *([self.weight] if self.weight else [])]
-        complete = self.frame.dialect.is_finite(b.total([self.frame.dialect.number(0), *parts]))
-        counts = [b.count_rows(), b.call("COUNT", self.frame.let(b.when(complete, b.integer(1))))]
-        self._shift(None)
-        probe = self.fetch(self.frame.select(counts, first=1_000))[0]
-        guarded = probe[0] != probe[1]
-        if guarded:
-            self._shift(complete)
-        seen, rows = self._tile(first_tile, first_tile, counts).T
-        if not guarded and np.any(seen != rows):
-            self._shift(complete)
-            self._tile(first_tile, first_tile)
-        tiles = [first_tile, *chunks(range(len(first_tile), dense), TILE)]
-        for i, left in enumerate(tiles[1:], 1):
-            for right in tiles[: i + 1]:
-                self._tile(left, right)
-        self._levels()
-        return Moments.from_sums(seen, rows, self.origin, self.sums)
-
-    def _shift(self, complete: Sql | None) -> None:
-        """Name z = [1, x - origin] and w z. With a guard, the first factor is NULL on incomplete rows."""
-        frame, dialect = self.frame, self.frame.dialect
-        group = self.keys[0][0] if self.keys else None
-        gaps = [shifted(frame, x, self.origin[:, j], group) for j, x in enumerate(self.numbers)]
-        self.z = [frame.let(gap) for gap in gaps]
-        w = dialect.flush(self.weight) if self.weight else None
-        if complete:
-            w = b.when(complete, w or dialect.number(1))
-        self.w = frame.let(w) if w else None
-        self.wz = [frame.let(dialect.flush(b.times(self.w, z))) for z in self.z] if self.w else self.z
-        self.names = [[dialect.render(z) for z in side] for side in (self.wz, self.z)]
-
-    def _total(self) -> Sql:
-        return b.call("SUM", self.w) if self.w else b.count_rows()
-
-    def _tile(self, left: Any, right: Any, extra: list[Sql] | None = None) -> Floats:
-        pairs = [(i, j) for i in left for j in right if j <= i]
-        # There can be half a million products, so they are spelled from our own names, not built as trees.
-        sums = [b.verbatim(f"SUM({self.names[0][i]} * {self.names[1][j]})") for i, j in pairs]
-        cells = [(i + 1, j + 1) for i, j in pairs]
-        if left == right:
-            sums += [self._total(), *(b.call("SUM", self.wz[i]) for i in left)]
-            cells += [(0, 0), *((i + 1, 0) for i in left)]
-        uses = [*(self.wz[i] for i in left), *(self.z[j] for j in right)]
-        found = self._fetch([*sums, *(extra or [])], [], uses)
-        self.sums[:, *np.transpose(cells)] = found[:, : len(cells)]
-        return found[:, len(cells) :]
-
-    def _levels(self) -> None:
-        slots = [
-            slice(start, start + size)
-            for start, (_, size) in zip(self.request.first_slots, self.codes, strict=True)
-        ]
-        sums = [self._total(), *(b.call("SUM", wz) for wz in self.wz)]
-        for code, levels in zip(self.codes, slots, strict=True):
-            parts = [self._fetch(list(some), [code]) for some in chunks(sums, MOST_AGGREGATES)]
-            self.sums[:, levels, : len(sums)] = np.concatenate(parts, axis=-1)
-            diagonal = np.arange(levels.start, levels.stop)
-            self.sums[:, diagonal, diagonal] = self.sums[:, levels, 0]
-        for one, other in combinations(range(len(slots)), 2):
-            pair = [self.codes[other], self.codes[one]]
-            self.sums[:, slots[other], slots[one]] = self._fetch([self._total()], pair)[..., 0]
-
-    def _fetch(self, sums: list[Sql], keys: list[tuple[Sql, int]], uses: list[Sql] | None = None) -> Floats:
-        found = fetch_grouped(self.frame, self.fetch, sums, [*self.keys, *keys], uses or ())
-        return found if self.keys else found[None]

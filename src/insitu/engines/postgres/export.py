@@ -75,7 +75,10 @@ def export_inputs(engine: "ClientEngine", frame: Frame) -> Iterator[pa.RecordBat
         for index, chunk in enumerate(_chunks(rows)):
             start = 0 if index else BINARY_HEADER
             cells = np.frombuffer(chunk, layout, (len(chunk) - start) // layout.itemsize, start)["cells"]
-            yield pa.record_batch(list(np.ascontiguousarray(cells["value"].T, dtype=float)), schema=schema)
+            columns = np.ascontiguousarray(cells["value"].T, dtype=float)
+            yield pa.record_batch(
+                [pa.array(column, mask=np.isnan(column)) for column in columns], schema=schema
+            )
 
     with engine.copying(engine.render(query), "FORMAT binary") as rows:
         yield pa.RecordBatchReader.from_batches(schema, parse(rows))
