@@ -105,14 +105,21 @@ class Database:
 
 
 def connect(
-    source: Any = None, *, read_only: bool = False, memory_budget: int | None = None, connections: int = 2
+    source: Any = None,
+    *,
+    read_only: bool = False,
+    memory_budget: int | None = None,
+    connections: int = 2,
+    allow_rows_out: bool = False,
 ) -> Database:
     """Open a PostgreSQL URL, a DuckDB file or connection, Spark, or with nothing, an empty DuckDB in memory.
 
     `memory_budget` is how many bytes of rows a fit may keep between its passes. `connections` is how many
     PostgreSQL sessions share a scan where the routines are installed. `read_only` is for DuckDB files.
+    `allow_rows_out` lets `mode="auto"` choose `cloud`.
     """
     engine = _engine(source, read_only, connections)
+    engine.allows_rows_out = allow_rows_out
     if memory_budget is not None:
         engine.memory_budget = memory_budget
     return Database(engine)

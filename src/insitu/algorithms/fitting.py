@@ -88,7 +88,8 @@ def fit(model: M, source: Any, spec: Spec, mode: Mode) -> "M | ModelSet":
         model._fit = fit_summary(model, source, spec)
         return model
     table = read(source)
-    job = Job(table, spec, choose(table, mode))
+    job = Job(table, spec, mode)
+    job.mode = choose(table, mode, lambda: model.suggest_spec(table, spec).best)
     if job.mode == "local" and not table.engine.embedded:
         return _fit_inside(model, job)
     if spec.by:

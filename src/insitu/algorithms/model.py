@@ -10,6 +10,7 @@ from insitu.algorithms.parameters import parameters_of
 from insitu.algorithms.predictor import Predictor, Run, Source, Wanted
 from insitu.errors import ParameterError, did_you_mean, listing
 from insitu.placement.modes import Mode
+from insitu.placement.workload import Shape, Workload
 from insitu.records import Record, require
 from insitu.reports.blocks import Facts, Note, Section
 from insitu.sql.build import Sql
@@ -18,12 +19,14 @@ from insitu.sql.frame import Frame
 from insitu.sql.relation import Relation
 from insitu.tables.dataset import Dataset
 from insitu.tables.design import Design
+from insitu.tables.read import read
 from insitu.tables.spec import Missing, Names, Needs, Spec
 from insitu.tables.summary import Summary
 
 if TYPE_CHECKING:
     from insitu.algorithms.model_set import ModelSet
     from insitu.algorithms.validation import CrossValidation
+    from insitu.placement.costs import Prices, Suggestion
 
 R = TypeVar("R", bound=Record)
 
@@ -153,6 +156,27 @@ class Model(Predictor, Generic[R]):
         from insitu.algorithms.fitting import fit
 
         return fit(self, table, spec, mode)
+
+    def suggest(
+        self, table: Any, target: str | None = None, columns: Names | None = None, **options: Any
+    ) -> "Suggestion":
+        """What `fit` would take in each mode, and which is best. `options` are those of `fit`."""
+        return self.suggest_spec(table, Spec.of(target, columns, **options))
+
+    def suggest_spec(
+        self, table: Any, spec: Spec, prices: "Prices | None" = None, allow_rows_out: bool = False
+    ) -> "Suggestion":
+        from insitu.placement.costs import Prices, suggest
+
+        rows = read(table)
+        spec = spec.resolved(rows)
+        shape = Shape.of(rows, spec, self.needs, rows.engine.estimate_rows(rows.relation))
+        allowed = allow_rows_out or rows.engine.allows_rows_out
+        return suggest(rows, spec, shape, self._workload(shape), prices or Prices(), allowed)
+
+    def _workload(self, shape: Shape) -> Workload:
+        """How much work `_solve` is, for the choice of mode."""
+        return Workload.of_moments(shape)
 
     def update(self, table: Any) -> Self:
         """Take in more rows, or a summary of them. The result equals a fit on all the rows."""

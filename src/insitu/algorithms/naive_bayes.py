@@ -12,6 +12,7 @@ from insitu.algorithms.model import Fit
 from insitu.algorithms.parameters import Size, doc
 from insitu.arrays import Floats
 from insitu.errors import DataError
+from insitu.placement.workload import Shape, Workload
 from insitu.records import Record, require
 from insitu.reports import charts
 from insitu.reports.blocks import Cell, Chart, Grid, Note, Section
@@ -97,6 +98,15 @@ class NaiveBayes(Classifier[Tally]):
     @property
     def _scanned_design(self) -> Design:
         return self.result_.design
+
+    def _workload(self, shape: Shape) -> Workload:
+        per_column = 17 + 7 * shape.classes
+        cells = shape.groups * shape.classes * (7 * shape.numbers + shape.features)
+        terms = shape.groups * shape.columns * (30 + 10 * shape.classes)
+        flops = shape.columns * (20 + 4 * shape.classes)
+        return Workload(
+            2, 2, shape.columns * per_column, terms, flops, cells, 0.002 * shape.groups, cells, compiled=True
+        )
 
     def _tally(self, data: Dataset) -> Tally:
         design, classes = data.design, data.codes(data.design.classes)

@@ -2,12 +2,14 @@
 
 import os
 import sys
+import warnings
 
 from insitu.errors import InsituError
 
 
 def main() -> None:
     """A user's mistake is one message and exit status 2. Ctrl-C is 130."""
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         from insitu.cli.app import app
 

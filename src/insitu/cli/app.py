@@ -16,6 +16,7 @@ COMMANDS = {
     "predict": "models.predict",
     "evaluate": "models.evaluate",
     "sql": "sql.sql",
+    "suggest": "suggest.app",
     "install": "routines.install",
     "uninstall": "routines.uninstall",
     "serve": "service.serve",

@@ -63,7 +63,7 @@ def _in_database(source: str, flags: Mapping[str, Any], writes: bool) -> Table:
         raise ParameterError(f"{listing(options)}: these options are for files, not databases.")
     if "://" not in source and not Path(source).exists():
         raise FileError(f"There is no database file {source}.")
-    database = connect(source, read_only=not writes)
+    database = connect(source, read_only=not writes, allow_rows_out=bool(flags.get("allow_rows_out")))
     if bool(flags["table"]) == bool(flags["query"]):
         raise ParameterError(
             f"A database needs either --table or --query. Its tables: {listing(database.tables()) or 'none'}."

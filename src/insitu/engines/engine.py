@@ -25,6 +25,15 @@ class Result(NamedTuple):
     rows: Sequence[Row]
 
 
+class Sharing(NamedTuple):
+    """How many cores a pass would use, by each evaluator."""
+
+    by_sql: int = 1
+    by_kernels: int = 1
+    by_pages: bool = True
+    """Whether kernels get whole blocks at a time, and not row after row."""
+
+
 class Engine(ABC):
     dialect: Dialect
     embedded = False
@@ -32,6 +41,29 @@ class Engine(ABC):
     default_mode: Literal["local", "hybrid"] = "hybrid"
     memory_budget = 0
     """Bytes that a fit may keep between passes."""
+
+    allows_rows_out = False
+    """Whether `auto` may choose `cloud`."""
+
+    @property
+    def address(self) -> object:
+        """The same for all connections to one database, which share what has been measured of it."""
+        return id(self)
+
+    @property
+    def runs_kernels(self) -> bool:
+        return True
+
+    def lacks(self) -> set[str]:
+        """Which of "kernels", "algorithms" and "numba" the database would first have to load."""
+        return set()
+
+    def sharing(self, relation: Relation) -> Sharing:
+        return Sharing()
+
+    def estimate_cost(self, relation: Relation) -> float:
+        """The planner's measure of the work of reading the relation."""
+        return self.estimate_rows(relation) / 50
 
     @property
     def bytes_out(self) -> int:

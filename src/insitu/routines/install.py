@@ -82,6 +82,11 @@ except ImportError:
     return "{version} (but the server's Python cannot import insitu)"
 return __version__ if __version__ == {version!r} else "{version} (but the server's Python has %s)" % __version__
 """
+_LACKS = """
+import sys
+modules = {"kernels": "insitu.routines.kernels", "algorithms": "insitu.routines.procedures", "numba": "numba"}
+return [part for part, module in modules.items() if module not in sys.modules]
+"""
 _DIAGNOSIS = """
 import importlib, sys
 problems = []
@@ -117,7 +122,10 @@ def install(
         if not engine.query("SELECT 1 FROM pg_roles WHERE rolname = {role}", role=b.text(ROLE)):
             engine.fetch(f"CREATE ROLE {ROLE} NOLOGIN")
         _drop_routines(engine)
-        bodies = {"FUNCTION insitu.version() RETURNS text STABLE": _VERSION.format(version=__version__)}
+        bodies = {
+            "FUNCTION insitu.version() RETURNS text STABLE": _VERSION.format(version=__version__),
+            "FUNCTION insitu.lacks() RETURNS text[]": _LACKS,
+        }
         for routine in ROUTINES:
             arguments = routine.arguments.format(memory=memory_mb << 20)
             bodies[routine.declaration] = _CALL.format(

@@ -90,6 +90,13 @@ class Dialect(ABC):
         """Make the engine compute a subquery's columns once, however often they are used."""
         return query
 
+    def series(self, rows: int, name: str) -> Sql:
+        """A table of the numbers from 1, in one column."""
+        numbers = exp.GenerateSeries(start=b.integer(1), end=b.integer(rows))
+        return exp.Table(
+            this=numbers, alias=exp.TableAlias(this=b.identifier("t"), columns=[b.identifier(name)])
+        )
+
     def star_without(self, names: Sequence[str]) -> Sql:
         return exp.Star(except_=[b.column(name) for name in names] or None)
 

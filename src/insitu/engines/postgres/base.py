@@ -100,9 +100,19 @@ class PostgresEngine(Engine):
             [name for (name,) in self.query(_KEY, table=self.oid(relation.table))] if relation.table else []
         )
 
+    def _plan(self, query: Sql) -> Any:
+        plan = self.fetch(f"EXPLAIN (FORMAT json) {self.render(query)}")[0][0]
+        return (json.loads(plan) if isinstance(plan, str) else plan)[0]["Plan"]
+
     def estimate_rows(self, relation: Relation) -> int:
-        plan = self.fetch(f"EXPLAIN (FORMAT json) {self.render(relation.select())}")[0][0]
-        return int((json.loads(plan) if isinstance(plan, str) else plan)[0]["Plan"]["Plan Rows"])
+        return int(self._plan(relation.select())["Plan Rows"])
+
+    def estimate_cost(self, relation: Relation) -> float:
+        return float(self._plan(relation.select())["Total Cost"])
+
+    @property
+    def runs_kernels(self) -> bool:
+        return not self.why_not_inside()
 
     def _replace_table(self, table: exp.Table, query: Sql) -> None:
         """The query may read the old table, so the new one is made beside it first."""
@@ -116,7 +126,7 @@ class PostgresEngine(Engine):
 
     @contextmanager
     def scan(self, frame: Frame) -> Iterator[Scan]:
-        if self.why_not_inside():
+        if not self.runs_kernels:
             yield Scan(frame, self.fetch)
         else:
             from insitu.engines.postgres.blocks import scan_blocks

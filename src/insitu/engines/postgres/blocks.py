@@ -19,6 +19,7 @@ from insitu.engines.scan import Scan
 from insitu.records import to_json
 from insitu.sql import build as b
 from insitu.sql.frame import Frame
+from insitu.sql.relation import Relation
 from insitu.summaries.lane import Requests, merged
 from insitu.summaries.wire import read_summaries
 
@@ -43,7 +44,7 @@ _OTHER_SCANS = ("enable_seqscan", "enable_indexscan", "enable_bitmapscan")
 
 @contextmanager
 def scan_blocks(engine: PostgresEngine, frame: Frame) -> Iterator[Scan]:
-    pages, partitions = _pages(engine, frame)
+    pages, partitions = count_pages(engine, frame.relation)
     with ExitStack() as stack:
         table, sessions = frame.relation.table, [engine]
         if table and pages * partitions >= PAGES_WORTH_SHARING:
@@ -54,9 +55,8 @@ def scan_blocks(engine: PostgresEngine, frame: Frame) -> Iterator[Scan]:
             session.fetch("SELECT insitu.release()")
 
 
-def _pages(engine: PostgresEngine, frame: Frame) -> tuple[int, int]:
+def count_pages(engine: PostgresEngine, relation: Relation) -> tuple[int, int]:
     """The length of the table's longest partition, and their number; or zeros, where a cursor must do."""
-    relation = frame.relation
     if relation.table is None or any(
         re.search(r"(?i)\bselect\b", condition) for condition in relation.filters
     ):
@@ -65,7 +65,7 @@ def _pages(engine: PostgresEngine, frame: Frame) -> tuple[int, int]:
     if not is_heap or partitions > MOST_PARTITIONS:
         return 0, 0
     if relation.filters and pages >= PAGES_WORTH_SHARING:
-        whole = engine.estimate_rows(type(relation)(relation.table))
+        whole = engine.estimate_rows(Relation(relation.table))
         if engine.estimate_rows(relation) <= SELECTIVE * whole:
             return 0, 0
     return int(pages), int(partitions)

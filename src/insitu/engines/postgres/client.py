@@ -15,12 +15,13 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 from sqlglot import exp
 
-from insitu.engines.engine import Result
+from insitu.engines.engine import Result, Sharing
 from insitu.engines.postgres.base import PostgresEngine
 from insitu.errors import EngineError, InsituError, ParameterError
 from insitu.sql import build as b
 from insitu.sql.build import Sql
 from insitu.sql.frame import Frame
+from insitu.sql.relation import Relation
 from insitu.version import __version__
 
 if TYPE_CHECKING:
@@ -196,6 +197,22 @@ class ClientEngine(PostgresEngine):
             return obstacle
         self._uses_routines = True
         return None
+
+    @property
+    def address(self) -> object:
+        return tuple(str(self._settings.get(name)) for name in ("host", "port", "dbname", "user"))
+
+    def lacks(self) -> set[str]:
+        return set(self.fetch("SELECT insitu.lacks()")[0][0]) if self.runs_kernels else set()
+
+    def sharing(self, relation: Relation) -> Sharing:
+        """SQL cannot tell how many cores the server has, so a parallel plan counts for two."""
+        from insitu.engines.postgres.blocks import PAGES_WORTH_SHARING, count_pages
+
+        pages, partitions = count_pages(self, relation)
+        is_shared = pages * partitions >= PAGES_WORTH_SHARING and not self._is_personal
+        plan = self._plan(b.select([b.call("SUM", b.integer(k)) for k in range(30)], relation.select()))
+        return Sharing(1 + ("Gather" in str(plan)), self._most_sessions if is_shared else 1, bool(pages))
 
     def why_not_inside(self) -> str | None:
         return self._obstacle
