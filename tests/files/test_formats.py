@@ -65,6 +65,12 @@ def test_json_strings_become_numbers_but_labels_stay_untouched(read):
         read("// exported today\n" + content, "a.jsonl")
 
 
+def test_json_dates_are_not_guessed(read):
+    table = read('{"iso": "2024-02-01", "other": "01-02-2024"}\n')
+    assert table.types == ["DATE", "VARCHAR"]
+    assert "date_order" in table.notes
+
+
 def test_broken_json_names_the_line(read):
     with pytest.raises(FileError, match=r"a\.jsonl.*line"):
         read('{"n": 1}\n{"n": 2}\n{"n": oops}\n', "a.jsonl")

@@ -62,6 +62,14 @@ def test_decimal_commas_do_not_pass_for_separators(read):
     assert read("x\n1,5\n2\n3,25\n").column("x") == [1.5, 2, 3.25]
 
 
+def test_a_nul_does_not_stop_the_search_for_a_separator(read):
+    assert len(read("a;b,c\n1;x\0,2\n" + "1;y,2\n" * 9).rows) == 10
+
+
+def test_a_lone_label_after_an_empty_row_is_data(read):
+    assert read("name,note\nann,fine\n,\nbob,\n").rows == [("ann", "fine"), ("bob", None)]
+
+
 def test_a_count_below_a_single_column(read):
     assert read("x\n1\n2\nTotal rows: 2\n").rows == [(1,), (2,)]
 
@@ -71,12 +79,12 @@ def test_the_label_of_a_total_may_stand_among_numbers(read):
 
 
 def test_a_firm_called_total_is_data(read):
-    table = read("firm,x\nShell,10\nBP,20\nTotal,12.5\n")
-    assert table.rows[-1] == ("Total", 12.5)
+    table = read("firm,x\nShell,10\nBP,20\nTotal,15\n")
+    assert table.rows[-1] == ("Total", 15)
     assert "kept" in table.notes
 
 
-@pytest.mark.parametrize("last", ["c,,", "Notes,,", "Total,,", "New York City,,"])
+@pytest.mark.parametrize("last", ["c,,", "Notes,,", "Total,,", "New York City,,", "Mean Girls,2,3.5"])
 def test_a_last_row_of_missing_values_is_data(read, last):
     assert len(read(TABLE + last).rows) == 3
 

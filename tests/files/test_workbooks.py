@@ -31,7 +31,7 @@ def test_a_plain_sheet_needs_no_note(read):
 
 @pytest.mark.parametrize("margin", [[], [None, None]])
 def test_title_totals_and_footnotes(read, margin):
-    rows = [["Harvest 2024"], [], *TABLE, ["Total", 3.579], [], ["Provisional"], ["Source: survey"]]
+    rows = [["Harvest 2024"], [], *TABLE, ["Total", 3.579], [], ["Provisional figures"], ["Source: survey"]]
     table = read(workbook(Data=[margin + row for row in rows]))
     assert (table.names, table.rows) == (["name", "x"], ROWS)
     assert all(part in table.notes for part in ("Harvest 2024", "totals", "2 lines below"))

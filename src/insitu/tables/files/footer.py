@@ -18,7 +18,8 @@ _FOOTNOTE = (
     r"(?i:(?:sources?|notes?|quelle|fuente|fonte) ?:.*|(?:generated|exported|printed|copyright) .*|end of \w+"
     r"|[*†©#]+ ?[a-z0-9].*|```|\x1a)"
 )
-_SUMMARY = r"(?i:(?:grand |overall )?(?:totals?|sum|summe|gesamt|insgesamt|totaa?le?|average|mean)\b.{0,20})"
+_SUMMARY = r"(?i:(?:grand |overall )?(?:totals?|sum|summe|gesamt|insgesamt|totaa?le?)\b.{0,20})"
+_MEAN = "(?i:average|mean):?"
 
 
 def footnotes(tail: Sequence[Row]) -> int:
@@ -45,14 +46,15 @@ def _is_remark(row: Row, above: Sequence[Row]) -> bool:
         return False
     words = len(cells[0].split())
     since_data = above[max(i for i, other in enumerate(above) if filled(other) > 1) + 1 :]
-    is_set_apart = any(not filled(other) for other in since_data)
+    is_odd = words > 1 or (len(row) > 2 and all(filled(other) > 2 for other in data))
+    is_set_apart = is_odd and any(not filled(other) for other in since_data)
     is_sentence = words > 3 + max(len((other[place] or "").split()) for other in data)
     return matches(_FOOTNOTE, cells[0]) or is_sentence or is_set_apart or (is_short and words > 1)
 
 
 def is_labelled_total(row: Row) -> bool:
     label = next((cell for cell in row if cell), "")
-    return matches(_SUMMARY, label) and any(is_value(cell) for cell in row if cell)
+    return matches(f"{_SUMMARY}|{_MEAN}", label) and any(is_value(cell) for cell in row if cell)
 
 
 def holds_totals(job: Job, table: Sql, columns: Sequence[tuple[Column, str | None]]) -> bool:
@@ -65,17 +67,11 @@ def holds_totals(job: Job, table: Sql, columns: Sequence[tuple[Column, str | Non
         return False
     values = [b.double(column.value) for column, _ in numbers]
     finite = [b.when(b.call("ISFINITE", value), value) for value in values]
-    actual = job.run(
-        b.select([b.call("LIST_VALUE", b.call("SUM", v), b.call("AVG", v)) for v in finite], table)
-    )[0]
+    function = "AVG" if any(matches(_MEAN, cell or "") for _, cell in columns) else "SUM"
+    actual = job.run(b.select([b.call(function, value) for value in finite], table))[0]
     agreeing = sum(
-        any(
-            abs(abs(figure) - stated) <= slack
-            for figure in figures
-            if figure is not None
-            for stated, slack in _sizes(cell)
-        )
-        for (_, cell), figures in zip(numbers, actual, strict=True)
+        figure is not None and any(abs(abs(figure) - stated) <= slack for stated, slack in _sizes(cell))
+        for (_, cell), figure in zip(numbers, actual, strict=True)
     )
     return 2 * agreeing >= len(numbers)
 

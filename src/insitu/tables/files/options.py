@@ -1,6 +1,6 @@
 """The choices that the reader makes for itself unless it is told."""
 
-from typing import TypedDict, get_origin
+from typing import TypedDict
 
 from insitu.errors import ParameterError, did_you_mean, listing
 
@@ -48,7 +48,7 @@ def checked(options: ReadOptions) -> ReadOptions:
 
 def _checked_value(name: str, value: object) -> object:
     kind = ReadOptions.__annotations__[name]
-    if get_origin(kind) is list:
+    if kind == list[str]:
         return [str(item) for item in (value if isinstance(value, list | tuple | set) else [value])]
     if name == "sheet":
         return str(value)

@@ -65,7 +65,9 @@ def find_separator(lines: Sequence[str]) -> str:
     if len(best) > 1:
         from clevercsv import Detector
 
-        dialect = Detector().detect("".join(line[:2000] for line in lines[:_FEWEST_LINES]), delimiters=best)
+        dialect = Detector().detect(
+            "".join(line[:2000].replace("\0", "") for line in lines[:_FEWEST_LINES]), delimiters=best
+        )
         if dialect and dialect.delimiter in best:
             return str(dialect.delimiter)
     # A comma is the likeliest of them to be part of a value.

@@ -25,17 +25,20 @@ def load_json(job: Job, file: Path, target: exp.Table) -> None:
     source = scan(
         "read_json",
         [file],
+        hive_partitioning=False,
+        compression="uncompressed",
         sample_size=-1,
         maximum_depth=JSON_DEPTH,
         map_inference_threshold=-1,
         field_appearance_threshold=0,
-        hive_partitioning=False,
-        compression="uncompressed",
+        # Left to itself, DuckDB would guess whether the day or the month comes first.
+        dateformat="iso",
+        timestampformat="iso",
     )
+    types = {name: type_ for name, type_, *_ in job.run(exp.Describe(this=b.select([exp.Star()], source)))}
+    limits.check(len(types), limits.COLUMNS, f"keys in {job.label}", "Save fewer of them.")
     records = job.scratch_table()
     rows = job.create(records, b.select([exp.Star()], source))
-    types = {name: type_ for name, type_, *_ in job.run(exp.Describe(this=records))}
-    limits.check(len(types), limits.COLUMNS, f"keys in {job.label}", "Save fewer of them.")
     # Numbers and dates are often saved as strings, or mixed with them: 1.5 beside "NA".
     kept = job.options.get("text_columns", [])
     mixed = [

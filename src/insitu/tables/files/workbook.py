@@ -37,8 +37,8 @@ def load_workbook(job: Job, file: Path, target: exp.Table) -> None:
     _fill_merged(sheet, rows)
     exact: set[int] = set()
     text = job.scratch_file()
-    with text.open("w", encoding="utf-8", newline="") as stream:
-        csv.writer(stream).writerows(_as_text(row, exact) for row in rows)
+    with text.open("w", encoding="utf-8", newline="") as output:
+        csv.writer(output).writerows(_as_text(row, exact) for row in rows)
     del rows, sheet
     load_delimited(job, text, target, exact)
 
