@@ -112,6 +112,32 @@ def add_products(
 
 
 @compiled
+def add_weighted_sums(x: Ints, weights: Floats, origin: Floats, sums: Floats) -> None:
+    """sums += w z for z = [1, x - origin]. A row of weight 0 may hold anything."""
+    sums[0] += weights.sum()
+    for j in range(len(x)):
+        column, shift, total = column_at(x[j], len(weights)), origin[j], 0.0
+        for r in range(len(weights)):
+            term = weights[r] * (column[r] - shift)
+            total += term if weights[r] != 0 else 0.0
+        sums[j + 1] += total
+
+
+@compiled_exactly
+def forms_of(x: Ints, rows: int, origin: Floats, weights: Floats) -> Floats:
+    """weights @ (x - origin)."""
+    result = np.zeros((len(weights), rows))
+    for first in range(0, rows, 8 * TILE):
+        for j in range(len(x)):
+            column, shift = column_at(x[j], rows)[first : first + 8 * TILE], origin[j]
+            for k in range(len(weights)):
+                out, weight = result[k, first:], weights[k, j]
+                for r in range(len(column)):
+                    out[r] += weight * (column[r] - shift)
+    return result
+
+
+@compiled
 def strike_incomplete(x: Ints, complete: Bools, groups: Ints, seen: Floats, rows: Floats) -> None:
     """Strike the rows with a missing value from `complete`, and count each group's rows before and after."""
     for j in range(len(x)):

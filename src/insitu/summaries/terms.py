@@ -4,6 +4,7 @@ A *term* gives `width` numbers per row, NaN or NULL where missing. A *grouping* 
 `range(size)` per row, -1 or NULL where it has none. The SQL forms also score models.
 """
 
+import sys
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -17,6 +18,7 @@ from insitu.records import Record, require
 from insitu.sql import build as b
 from insitu.sql.build import Sql
 from insitu.sql.frame import Frame
+from insitu.summaries.columns import addresses
 
 Index = Annotated[int, Meta(ge=0, le=2 * limits.COLUMNS)]
 
@@ -85,9 +87,14 @@ class Forms(Record, frozen=True, tag=True):
         return len(self.constant)
 
     def values(self, block: Floats) -> Floats:
-        result = self.weights[:, : self.numbers.width] @ np.subtract(
-            self.numbers.values(block), self.centre[:, None]
-        )
+        x, slopes = self.numbers.values(block), self.weights[:, : self.numbers.width]
+        # For a few forms, shifting a copy of the block for BLAS costs more than the products.
+        if self.width <= 4 and "numba" in sys.modules:
+            from insitu.summaries.loops import forms_of
+
+            result = forms_of(addresses(x), x.shape[1], self.centre.copy(), slopes.copy())
+        else:
+            result = slopes @ np.subtract(x, self.centre[:, None])
         for category, effects in per_category(self.categories, self.weights[:, self.numbers.width :]):
             result += np.column_stack([effects, np.full(self.width, np.nan)])[:, category.codes(block)]
         return result + self.constant[:, None]
