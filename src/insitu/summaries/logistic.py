@@ -3,7 +3,8 @@
 In all of them, `logits` gives each class's log odds against the first class, whose own are 0.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import reduce
 from itertools import combinations
 from typing import Annotated, Self
 
@@ -11,7 +12,7 @@ import numpy as np
 from msgspec import Meta
 
 from insitu import limits
-from insitu.arrays import Floats, Ints, is_worth_compiling
+from insitu.arrays import Bools, Floats, Ints, is_worth_compiling
 from insitu.records import Record, require
 from insitu.sql import build as b
 from insitu.sql.build import Sql
@@ -19,10 +20,10 @@ from insitu.sql.frame import Frame
 from insitu.summaries.columns import addresses
 from insitu.summaries.request import Block, Fetch, Request, as_floats, workspace
 from insitu.summaries.shifts import MOST_AGGREGATES, chunks
-from insitu.summaries.terms import Codes, Forms, Inputs, largest, per_category, softmax
+from insitu.summaries.terms import Codes, Forms, Inputs, largest, softmax
 
-# Up to this many indicators are written out and multiplied by BLAS. More are summed per level.
-FEW_LEVELS = 16
+# With more numbers than this, BLAS multiplies them faster than the compiled loop does.
+WIDEST_LOOP = 200
 BANDS = 200
 
 
@@ -31,10 +32,6 @@ def scores_of(logits: Forms, frame: Frame) -> list[Sql]:
     dialect, others = frame.dialect, [frame.let(logit) for logit in logits.sql(frame)]
     known = dialect.is_finite(b.total(others))
     return [frame.let(b.when(known, score)) for score in (dialect.number(0), *others)]
-
-
-def _scores(logits: Floats) -> Floats:
-    return np.concatenate([np.zeros((1, logits.shape[1])), logits])
 
 
 class Predicted(Record, frozen=True, tag=True):
@@ -48,7 +45,7 @@ class Predicted(Record, frozen=True, tag=True):
 
     def codes(self, block: Floats) -> Ints:
         logits = self.logits.values(block)
-        codes = logits[0] > 0 if len(logits) == 1 else _scores(logits).argmax(axis=0)
+        codes = logits[0] > 0 if len(logits) == 1 else np.pad(logits, [(1, 0), (0, 0)]).argmax(axis=0)
         return np.where(np.isfinite(logits.sum(axis=0)), codes, -1).astype(np.int32)
 
     def sql(self, frame: Frame) -> Sql:
@@ -71,9 +68,8 @@ class Band(Record, frozen=True, tag=True):
         return BANDS + 1
 
     def codes(self, block: Floats) -> Ints:
-        scores = _scores(self.logits.values(block))
-        rest = np.logaddexp.reduce(np.delete(scores, self.label, axis=0))
-        t = scores[self.label] - rest - self.middle
+        others = [np.zeros(block.shape[1]), *self.logits.values(block)]
+        t = others.pop(self.label) - reduce(np.logaddexp, others) - self.middle
         band = t / (abs(t) + self.reach) * (BANDS / 2) + (BANDS + 1) / 2
         return np.where((band >= 0) & (band < self.size), band, -1).astype(np.int32)
 
@@ -164,73 +160,78 @@ class _Kernel:
     def __init__(self, request: LikelihoodOf) -> None:
         self.request, self.pairs, self.loss = request, request.pairs, 0.0
         self.residuals = np.zeros((request.logits.width, request.width))
-        self.moments = np.zeros((len(self.pairs), request.width, request.width))
-        self.dense = 1 + request.logits.numbers.width
+        # The compiled product writes whole tiles of three, so it needs a margin.
+        self.moments = np.zeros((len(self.pairs), request.width + 3, request.width + 3))
         self.starts = np.array(request.first_slots, np.int32)[:, None]
+        self.centre = np.ascontiguousarray(request.logits.centre)
 
     def add(self, block: Block) -> None:
-        request, values, dense = self.request, block.values, self.dense
-        logits, rows = request.logits, values.shape[1]
-        codes = np.array([one.codes(values) for one in logits.categories], np.int32).reshape(-1, rows)
-        sparse = request.width > dense + FEW_LEVELS and is_worth_compiling(rows, request.width**2 // 50)
-        height = dense if sparse else request.width
-        z, scaled = workspace(2 * height, rows).reshape(2, height, rows)
-        z[0] = 1
-        np.subtract(logits.numbers.values(values), logits.centre[:, None], out=z[1:dense])
-        scores = logits.weights[:, : dense - 1] @ z[1:dense] + logits.constant[:, None]
-        for code, (_, effects) in zip(
-            codes, per_category(logits.categories, logits.weights[:, dense - 1 :]), strict=True
-        ):
-            scores += effects[:, code]
-        labels, w = request.classes.codes(values), self._weights(values)
-        # A NaN or an infinity reaches the scores even through a weight of 0.
-        complete = np.isfinite(scores.sum(axis=0)) & (labels >= 0) & (codes >= 0).all(axis=0)
+        request, values = self.request, block.columns
+        x, rows = request.logits.numbers.values(values), values.shape[1]
+        logits, labels = request.logits.values(values), request.classes.codes(values)
+        # A NaN or an infinity reaches the logits even through a coefficient of 0.
+        complete = np.isfinite(logits[0]) & (labels >= 0)
+        w = request.weight.values(values)[0] if request.weight else np.ones(rows)
         if request.class_weights is not None:
             w = w * request.class_weights[labels]
         if not complete.all():
-            z[:, ~complete], scores[:, ~complete], w = 0, 0, np.where(complete, w, 0)
-        chances, residuals = self._fit(_scores(scores), labels, w)
+            logits[:, ~complete], w = 0, np.where(complete, w, 0)
+        chances, residuals = self._fit(logits, labels, w)
+        curvatures = (w * chances[one] * chances[other] for one, other in self.pairs)
+        codes = np.array([one.codes(values) for one in request.logits.categories], np.int32).reshape(-1, rows)
         slots = np.maximum(codes, 0) + self.starts
-        if sparse:
-            self._add_levels(z[1:], slots, complete, w, chances, residuals)
-        elif len(slots):
-            z[dense:] = 0
-            z[slots, np.arange(rows)] = 1
-        self.residuals[:, :height] += residuals @ z.T
-        for sums, (one, other) in zip(self.moments, self.pairs, strict=True):
-            out = z if len(self.pairs) == 1 else scaled
-            np.multiply(z, np.sqrt(w * chances[one] * chances[other]), out=out)
-            sums[:height, :height] += out @ out.T
+        suits_loops = len(x) <= WIDEST_LOOP or request.width > 2 * len(x)
+        add = (
+            self._in_loops
+            if suits_loops and is_worth_compiling(rows, request.width**2 // 50)
+            else self._by_blas
+        )
+        add(x, slots, complete, residuals, curvatures)
 
-    def _weights(self, values: Floats) -> Floats:
-        return self.request.weight.values(values)[0] if self.request.weight else np.ones(values.shape[1])
-
-    def _fit(self, scores: Floats, labels: Ints, w: Floats) -> tuple[Floats, Floats]:
+    def _fit(self, logits: Floats, labels: Ints, w: Floats) -> tuple[Floats, Floats]:
         """Add the loss, and return the probabilities and the weighted residuals."""
-        is_own = labels == np.arange(len(scores), dtype=np.int32)[:, None]
-        scores -= scores.max(axis=0)
-        chances = np.exp(scores)
-        whole = chances.sum(axis=0)
+        is_own = labels == np.arange(1, len(logits) + 1, dtype=np.int32)[:, None]
+        top = logits.max(axis=0, initial=0)
+        chances = np.empty((len(logits) + 1, len(w)))
+        np.negative(top, out=chances[0])
+        np.subtract(logits, top, out=chances[1:])
+        whole = np.exp(chances, out=chances).sum(axis=0)
         chances /= whole
-        self.loss += float(w @ (np.log(whole) - (scores * is_own).sum(axis=0)))
-        return chances, (is_own[1:] - chances[1:]) * w
+        self.loss += float(w @ (np.log(whole) + (top - (logits * is_own).sum(axis=0))))
+        return chances, (is_own - chances[1:]) * w
 
-    def _add_levels(
-        self, x: Floats, slots: Ints, complete: Ints, w: Floats, chances: Floats, residuals: Floats
+    def _by_blas(
+        self, x: Floats, slots: Ints, complete: Bools, residuals: Floats, curvatures: Iterable[Floats]
     ) -> None:
-        from insitu.summaries.loops import add_level_products
+        """With the indicators written out."""
+        width, rows = self.request.width, len(complete)
+        z, scaled = workspace(2 * width, rows).reshape(2, width, rows)
+        z[0], z[1 + len(x) :] = 1, 0
+        np.subtract(x, self.centre[:, None], out=z[1 : 1 + len(x)])
+        z[slots, np.arange(rows)] = 1
+        z[:, ~complete] = 0
+        self.residuals += residuals @ z.T
+        for sums, curvature in zip(self.moments, curvatures, strict=True):
+            sums[:width, :width] += np.multiply(z, np.sqrt(curvature), out=scaled) @ scaled.T
 
-        groups, origin = complete.astype(np.int32) - 1, np.zeros((1, len(x)))
-        for sums, (one, other) in zip(self.moments, self.pairs, strict=True):
-            add_level_products(
-                addresses(x), slots, w * chances[one] * chances[other], groups, origin, sums[None]
-            )
+    def _in_loops(
+        self, x: Floats, slots: Ints, complete: Bools, residuals: Floats, curvatures: Iterable[Floats]
+    ) -> None:
+        from insitu.summaries import loops
+
+        columns, groups = addresses(x), complete.astype(np.int32) - 1
         for sums, residual in zip(self.residuals, residuals, strict=True):
+            loops.add_weighted_sums(columns, residual, self.centre, sums)
             for slot in slots:
                 sums += np.bincount(slot, residual, len(sums))
+        for sums, curvature in zip(self.moments, curvatures, strict=True):
+            loops.add_products(columns, curvature, True, complete, self.centre, sums)
+            if len(slots):
+                loops.add_level_products(columns, slots, curvature, groups, self.centre[None], sums[None])
 
     def result(self) -> Likelihood:
-        return Likelihood(self.loss, self.residuals, np.tril(self.moments))
+        width = self.request.width
+        return Likelihood(self.loss, self.residuals, np.tril(self.moments[:, :width, :width]))
 
 
 class _Queries:

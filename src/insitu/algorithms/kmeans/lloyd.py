@@ -12,8 +12,8 @@ from insitu.algorithms.kmeans.seeding import too_few_points
 from insitu.arrays import Floats
 from insitu.engines.scan import Summarizer
 from insitu.errors import DataError
-from insitu.summaries.clusters.clusters_of import Clusters, ClustersOf, Detail
-from insitu.summaries.clusters.nearest import Batch, Nearest, Space
+from insitu.summaries.clusters.clusters_of import Clusters, ClustersOf
+from insitu.summaries.clusters.nearest import Batch, Detail, Nearest, Space
 from insitu.summaries.terms import Inputs
 
 # Two centres this close, in standard deviations, share out one cell's rows and take none of another's.

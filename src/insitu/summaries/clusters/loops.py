@@ -5,12 +5,13 @@ centres have moved by `margin` between them. Each cluster has an odometer of suc
 reading at which it must be looked at again.
 
 `x` holds the addresses of the columns, which have `height` values. Per-row state runs parallel to `rows`.
+With k centres, the label k stands for none: that of an incomplete row, or of one not yet seen.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
-from insitu.arrays import Floats, Ints, compiled
+from insitu.arrays import Floats, Ints, compiled, compiled_exactly
 from insitu.summaries.loops import column_at
 
 Singles = NDArray[np.float32]
@@ -85,24 +86,26 @@ def _two_nearest(z: Singles, weights: Singles, lengths: Singles, scores: Singles
 
 
 @compiled
-def _margins(found: Singles, width: int, margins: Singles) -> None:
-    """What the second distance surely exceeds the first by.
+def _margins(found: Singles, width: int, margins: Singles) -> int:
+    """What the second distance surely exceeds the first by. Returns how many rows that leaves in doubt.
 
     Rounding errs by at most e (|z| + |c|)^2, and |c| <= |z| + distance, so by e (8 |z|^2 + 2 distance^2).
     """
-    error = np.float32((width + 8) * ROUNDING)
+    error, unsure = np.float32((width + 8) * ROUNDING), 0
     for r in range(TILE):
         length = found[3 * TILE + r]
         blur = np.float32(4) * error * length + np.float32(SMALLEST)
         upper = (found[r] + length) * (np.float32(1) + error) + blur
         lower = (found[TILE + r] + length) * (np.float32(1) - error) - blur
-        margins[r] = np.sqrt(lower) - np.sqrt(upper)
+        margins[r] = margin = np.sqrt(lower) - np.sqrt(upper)
+        unsure += not ((margin > 0) & (margin < np.inf))
+    return unsure
 
 
 @compiled
 def _exactly(z: Floats, centres: Floats) -> tuple[int, float, float]:
-    """The nearest centre, or -1 for an incomplete row, and the distances to it and to the next."""
-    label, best, second = -1, np.inf, np.inf
+    """The nearest centre, and the distances to it and to the next."""
+    label, best, second = len(centres), np.inf, np.inf
     for a in range(len(centres)):
         square = 0.0
         for j in range(len(z)):
@@ -114,13 +117,55 @@ def _exactly(z: Floats, centres: Floats) -> tuple[int, float, float]:
     return label, np.sqrt(best), np.sqrt(second)
 
 
+@compiled_exactly
+def _load(x: Ints, height: int, at: Ints, origin: Floats, stretch: Floats, unit: float, z: Singles) -> None:
+    """Fill a tile with the coordinates of some rows, which are in ascending order."""
+    for j in range(len(x)):
+        column, line, shift, factor = column_at(x[j], height), z[j * TILE :], origin[j], stretch[j] * unit
+        if at[-1] - at[0] == len(at) - 1:
+            run = column[at[0] :]
+            for r in range(len(at)):
+                line[r] = (run[r] - shift) * factor
+        else:
+            for r in range(len(at)):
+                line[r] = (column[at[r]] - shift) * factor
+
+
+@compiled_exactly
+def _row(x: Ints, height: int, row: int, origin: Floats, stretch: Floats, z: Floats) -> None:
+    for j in range(len(x)):
+        z[j] = (column_at(x[j], height)[row] - origin[j]) * stretch[j]
+
+
+@compiled
+def _positions(flags: NDArray[np.uint8]) -> Ints:
+    """Where the flags are 1. They are read by eights, which spares both branches and loads."""
+    found, count = np.empty(len(flags) + 1, np.uint32), np.uint64(0)
+    for first, word in enumerate(flags.view(np.uint64)):
+        if word:
+            for i in range(8):
+                found[count] = 8 * first + i
+                count += (word >> np.uint64(8 * i)) & np.uint64(1)
+    return found[:count]
+
+
+@compiled
+def _doubtful(odometer: Floats, labels: Ints, due: Singles) -> Ints:
+    """The rows that are due; or if that is nearly all of them, all, since a run is read faster."""
+    flags, count = np.zeros(len(labels) + -len(labels) % 8, np.uint8), 0
+    for i in range(len(labels)):
+        flags[i] = is_due = due[i] <= odometer[labels[i]]
+        count += is_due
+    return np.arange(len(labels), dtype=np.uint32) if count > 0.8 * len(labels) else _positions(flags)
+
+
 @compiled
 def reassign(
     x: Ints,
     height: int,
-    rows: Ints,
     origin: Floats,
     stretch: Floats,
+    rows: Ints,
     centres: Floats,
     unit: float,
     weights: Singles,
@@ -128,120 +173,99 @@ def reassign(
     odometer: Floats,
     labels: Ints,
     due: Singles,
-) -> tuple[Ints, Ints]:
-    """Relabel the rows that are due. Returns those that changed, and their former labels.
+) -> tuple[Ints, Ints, Ints]:
+    """Relabel the rows that are due. Returns those that changed, with their new and their former labels.
 
     Bounds and scores are in multiples of 1 / `unit`, which keeps them in the range of single precision.
-    `weights` is -2 c and `lengths` is |c|^2, padded. The odometer has a last entry, 0, for the label -1.
+    `weights` is -2 c and `lengths` is |c|^2, padded.
     """
-    doubtful, count = np.empty(len(rows) + 1, np.uint32), 0
-    for i in range(len(rows)):
-        doubtful[count] = i
-        count += due[i] <= odometer[labels[i]]
+    doubtful = _doubtful(odometer, labels, due)
     z, exact = np.zeros(weights.shape[1] * TILE, np.float32), np.empty(len(x))
     scores, found = np.empty(3 * TILE, np.float32), np.empty(4 * TILE, np.float32)
     margins, at = np.empty(TILE, np.float32), np.empty(TILE, np.uint32)
-    former, changed = np.empty(count + 1, labels.dtype), 0
-    for first in range(0, count, TILE):
-        size = min(TILE, count - first)
-        tile = doubtful[first : first + size]
-        for r in range(size):
-            at[r] = rows[tile[r]]
-        for j in range(len(x)):
-            column, line, shift, factor = column_at(x[j], height), z[j * TILE :], origin[j], stretch[j] * unit
-            if at[size - 1] - at[0] == size - 1:
-                run = column[at[0] :]
-                for r in range(size):
-                    line[r] = (run[r] - shift) * factor
-            else:
-                for r in range(size):
-                    line[r] = (column[at[r]] - shift) * factor
-        _two_nearest(z, weights, lengths, scores, found)
-        _margins(found, len(x), margins)
-        for r in range(size):
-            i, label, margin = tile[r], int(found[2 * TILE + r]), float(margins[r])
-            if not 0 < margin < np.inf:
-                for j in range(len(x)):
-                    exact[j] = (column_at(x[j], height)[at[r]] - origin[j]) * stretch[j]
-                label, nearest, second = _exactly(exact, centres)
-                margin = (second * (1 - ROUNDING) - nearest) * unit if label >= 0 else np.inf
-            due[i] = (odometer[label] + margin) * (1 - ROUNDING)
-            doubtful[changed], former[changed] = i, labels[i]
-            changed += labels[i] != label
-            labels[i] = label
-    return doubtful[:changed], former[:changed]
-
-
-@compiled
-def _gather(x: Ints, height: int, at: Ints, origin: Floats, stretch: Floats, z: Floats) -> None:
-    """z[r] = the coordinates of row at[r]."""
-    for j in range(len(x)):
-        column, shift, factor = column_at(x[j], height), origin[j], stretch[j]
-        for r in range(len(at)):
-            z[r, j] = (column[at[r]] - shift) * factor
-
-
-@compiled
-def move(
-    x: Ints,
-    height: int,
-    rows: Ints,
-    origin: Floats,
-    stretch: Floats,
-    weights: Floats,
-    labels: Ints,
-    changed: Ints,
-    former: Ints,
-    totals: Floats,
-) -> None:
-    """Take the changed rows from their former clusters to their new ones. totals[a] is rows, w, and w z."""
-    z = np.empty((TILE // 2, len(x)))
-    for first in range(0, len(changed), len(z)):
-        tile = changed[first : first + len(z)]
-        at = rows[tile]
-        _gather(x, height, at, origin, stretch, z)
+    former, differs = labels.copy(), np.zeros(len(labels) + -len(labels) % 8, np.uint8)
+    for first in range(0, len(doubtful), TILE):
+        tile = doubtful[first : first + TILE]
         for r in range(len(tile)):
-            for a, sign in ((labels[tile[r]], 1.0), (former[first + r], -1.0)):
-                if a >= 0:
-                    w = sign * weights[at[r]] if len(weights) else sign
-                    totals[a, 0] += sign
-                    totals[a, 1] += w
-                    for j in range(len(x)):
-                        totals[a, 2 + j] += w * z[r, j]
-    for a in range(len(totals)):
-        if totals[a, 0] == 0:
-            totals[a] = 0
+            at[r] = rows[tile[r]]
+        _load(x, height, at[: len(tile)], origin, stretch, unit, z)
+        _two_nearest(z, weights, lengths, scores, found)
+        for r in range(len(tile) if _margins(found, len(x), margins) else 0):
+            if not 0 < margins[r] < np.inf:
+                _row(x, height, at[r], origin, stretch, exact)
+                found[2 * TILE + r], nearest, second = _exactly(exact, centres)
+                margins[r] = (second * (1 - ROUNDING) - nearest) * unit if second < np.inf else np.inf
+        for r in range(len(tile)):
+            margins[r] = (odometer[np.uint16(found[2 * TILE + r])] + margins[r]) * (1 - 2 * ROUNDING)
+        for r in range(len(tile)):
+            i, label, reading = tile[r], np.uint16(found[2 * TILE + r]), margins[r]
+            labels[i], due[i] = label, reading
+    for i in range(len(labels)):
+        differs[i] = labels[i] != former[i]
+    changed = _positions(differs)
+    return rows[changed], labels[changed], former[changed]
+
+
+@compiled_exactly
+def add_sums(
+    x: Ints,
+    height: int,
+    origin: Floats,
+    stretch: Floats,
+    rows: Ints,
+    labels: Ints,
+    weights: Floats,
+    sign: float,
+    about: Floats,
+    counts: Floats,
+    sums: Floats,
+) -> None:
+    """counts[a] += 1 and w; and with g = z - about[a], sums[j / 4, a] += w g, and if there is room, w g^2.
+
+    Four columns at a time hide the wait for a sum that the last row has just changed.
+    """
+    w, last, with_squares = np.empty(len(rows)), len(x) - 1, sums.shape[2] == 8
+    for r in range(len(rows)):
+        w[r] = sign * weights[rows[r]] if len(weights) else sign
+        counts[labels[r], 0] += sign
+        counts[labels[r], 1] += w[r]
+    for j in range(0, len(x), 4):
+        j1, j2, j3 = min(j + 1, last), min(j + 2, last), min(j + 3, last)
+        x0, x1 = column_at(x[j], height), column_at(x[j1], height)
+        x2, x3 = column_at(x[j2], height), column_at(x[j3], height)
+        o0, o1, o2, o3 = origin[j], origin[j1], origin[j2], origin[j3]
+        s0, s1, s2, s3 = stretch[j], stretch[j1], stretch[j2], stretch[j3]
+        c, out = about[j // 4], sums[j // 4]
+        for r in range(len(rows)):
+            i, a, weight = rows[r], labels[r], w[r]
+            g0, g1 = (x0[i] - o0) * s0 - c[a, 0], (x1[i] - o1) * s1 - c[a, 1]
+            g2, g3 = (x2[i] - o2) * s2 - c[a, 2], (x3[i] - o3) * s3 - c[a, 3]
+            out[a, 0] += weight * g0
+            out[a, 1] += weight * g1
+            out[a, 2] += weight * g2
+            out[a, 3] += weight * g3
+            if with_squares:
+                out[a, 4] += weight * g0 * g0
+                out[a, 5] += weight * g1 * g1
+                out[a, 6] += weight * g2 * g2
+                out[a, 7] += weight * g3 * g3
 
 
 @compiled
-def add_spread(
+def add_silhouettes(
     x: Ints,
     height: int,
-    rows: Ints,
     origin: Floats,
     stretch: Floats,
+    rows: Ints,
     weights: Floats,
-    labels: Ints,
     centres: Floats,
-    totals: Floats,
-    squares: Floats,
-    silhouettes: Floats,
+    sums: Floats,
 ) -> None:
-    """Sums of w, w g and w g^2 for g = z - centre; and if `silhouettes` is not empty, of w (1 - d1 / d2)."""
-    z = np.empty((TILE // 2, len(x)))
-    for first in range(0, len(rows), len(z)):
-        at, own = rows[first : first + len(z)], labels[first:]
-        _gather(x, height, at, origin, stretch, z)
-        for r in range(len(at)):
-            a, w = own[r], weights[at[r]] if len(weights) else 1.0
-            if a < 0:
-                continue
-            totals[a, 0] += 1
-            totals[a, 1] += w
-            for j in range(len(x)):
-                gap = z[r, j] - centres[a, j]
-                totals[a, 2 + j] += w * gap
-                squares[a, j] += w * gap * gap
-            if len(silhouettes):
-                _, nearest, second = _exactly(z[r], centres)
-                silhouettes[a] += w * (1 - nearest / second) if 0 < second < np.inf else 0
+    """sums[a] += w (1 - nearest / second)."""
+    z = np.empty(len(x))
+    for row in rows:
+        _row(x, height, row, origin, stretch, z)
+        label, nearest, second = _exactly(z, centres)
+        if 0 < second < np.inf:
+            sums[label] += (weights[row] if len(weights) else 1.0) * (1 - nearest / second)

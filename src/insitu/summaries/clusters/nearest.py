@@ -1,17 +1,19 @@
 """Which centre a row is nearest to, and which mini-batch it falls in, each in NumPy and in SQL."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta
 
 from insitu import limits
-from insitu.arrays import Bools, Floats
+from insitu.arrays import Floats
 from insitu.records import Record, require
 from insitu.sql import build as b
 from insitu.sql.build import Sql
 from insitu.sql.frame import Frame
 from insitu.summaries.terms import Inputs
+
+Detail = Literal["means", "spread", "silhouette"]
 
 MOST_CENTRES = limits.CLUSTERS + 500
 # Inner products rank the centres with half the arithmetic of distances. They lose as many digits as the
@@ -111,9 +113,6 @@ class Batch(Record, frozen=True):
         mixed = self.mixing @ z + np.euler_gamma
         parts: Floats = np.floor((mixed - np.floor(mixed)) * self.count)
         return parts
-
-    def holds(self, z: Floats) -> Bools:
-        return np.equal(self.parts(z), self.number)
 
     def rows(self, frame: Frame, space: Space) -> Frame:
         """The frame of this batch alone, filtered before any distance is computed."""
