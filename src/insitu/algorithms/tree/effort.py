@@ -3,8 +3,8 @@
 import inspect
 import sys
 from functools import cache
+from types import ModuleType
 
-from insitu.algorithms.tree import search
 from insitu.arrays import Function, compiled_exactly
 
 # Numba loads in the time that the interpreter takes for about this many cells.
@@ -16,7 +16,7 @@ _interpreted = 0
 
 
 def suited(loop: Function, cells: int) -> Function:
-    """A loop of `search.py`, in the form that will get through that many cells soonest."""
+    """A loop of `search.py` or `partition.py`, in the form that will get through that many cells soonest."""
     global _interpreted
     if "numba" in sys.modules or _interpreted + LEVELS_AHEAD * cells > CELLS_WORTH_COMPILING:
         return _compiled(loop)  # type: ignore[no-any-return]
@@ -26,14 +26,13 @@ def suited(loop: Function, cells: int) -> Function:
 
 @cache
 def _compiled(loop: Function) -> Function:
-    _allow_calls()
+    _allow_calls(sys.modules[loop.__module__])
     return compiled_exactly(loop)
 
 
 @cache
-def _allow_calls() -> None:
+def _allow_calls(module: ModuleType) -> None:
     from numba.extending import register_jitable
 
-    for _, function in inspect.getmembers(search, inspect.isfunction):
-        if function.__module__ == search.__name__:
-            register_jitable(error_model="numpy")(function)
+    for _, function in inspect.getmembers(module, inspect.isfunction):
+        register_jitable(error_model="numpy", _nrt=function not in module.PLAIN)(function)

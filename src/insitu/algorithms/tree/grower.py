@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from insitu import limits, progress
-from insitu.algorithms.tree import search
+from insitu.algorithms.tree import partition, search
 from insitu.algorithms.tree.effort import suited
 from insitu.algorithms.tree.methods import Method, Ratings
 from insitu.algorithms.tree.tally import Column, Tally
@@ -17,7 +17,6 @@ Count: TypeAlias = Callable[[Tree, Ints], Iterable[Tally]]
 """The counts at some leaves of a tree, in as many parts as memory demands."""
 
 MOST_LOGS = 1 << 17
-SMALLER = "Set min_samples_leaf or max_depth."
 
 
 def grow(
@@ -43,9 +42,40 @@ def grow(
     )
     small = np.arange(min(all_rows + 1, MOST_LOGS) if whole and scale is None else 0, dtype=float)
     scale = np.ones(classes) if scale is None else scale
+    logs = small * np.log2(np.maximum(small, 1))
     by = search.Terms(
-        method.gini, float(least), method.least_share / classes, scale, small * np.log2(np.maximum(small, 1))
+        method.gini, float(least), method.least_share / classes, scale, logs, np.empty((classes, 4))
     )
+
+    def rate(tally: Tally, at: Ints, among: Ints, branches: Ints) -> Floats:
+        """The best split of the columns `among[i]` at the tally's node `at[i]`."""
+        lists, rated = at[:, None] * len(columns) + among, np.empty((*among.shape, 3))
+        bounds, cells = (
+            (tally.starts[lists], tally.starts[lists + 1]),
+            (tally.codes, tally.classes, tally.weights),
+        )
+        loop = suited(search.best_splits, int((bounds[1] - bounds[0]).sum()))
+        loop(*bounds, *cells, sizes[among], shapes[among], tree.counts[tally.nodes[at]], by, rated, branches)
+        return rated
+
+    def split(tally: Tally, at: Ints, chosen: Ints) -> None:
+        lists = at * len(columns) + chosen
+        starts = np.append(0, np.cumsum(tally.starts[lists + 1] - tally.starts[lists]))
+        cells = np.repeat(tally.starts[lists] - starts[:-1], np.diff(starts)) + np.arange(starts[-1])
+        child, weights = np.empty(len(cells), np.int32), tally.weights[cells]
+        rate(tally, at, chosen[:, None], child)
+        steps = np.empty((2 * len(cells) + 2 * len(at), 5), np.int32)
+        lay_out = suited(partition.lay_out, 0)
+        steps = steps[
+            : lay_out(starts, tally.codes[cells], weights, child, sizes[chosen], ordered[chosen], steps)
+        ]
+        children = int(child.max()) + 1
+        most = min(limits.TREE_NODES, limits.SUMMARY_CELLS // classes)
+        limits.check(
+            len(tree.parent) + children, most, "nodes in the tree", "Set min_samples_leaf or max_depth."
+        )
+        counts = np.bincount(child * classes + tally.classes[cells], weights, children * classes)
+        tree.split(tally.nodes[at], chosen, steps, counts.reshape(children, classes))
 
     def open_among(nodes: Ints) -> Ints:
         counts = tree.counts[nodes]
@@ -59,18 +89,12 @@ def grow(
         progress.report(f"Level {tree.depth[-1] + 1}")
         before = len(tree.parent)
         for tally in count(tree, frontier):
-            counts = tree.counts[tally.nodes]
-            given = tally.starts, tally.codes, tally.classes, tally.weights, sizes, shapes, counts, by
-            gain, entropy, cuts = suited(search.rate_columns, len(tally.codes))(*given)
-            chosen = method.choose(Ratings(gain, entropy, cuts, counts.sum(axis=1), crowded))
-            cells, child, steps = suited(search.divide, 0)(*given, ordered, chosen)
-            children = int(child.max(initial=-1)) + 1
-            nodes = len(tree.parent) + children
-            limits.check(
-                nodes, min(limits.TREE_NODES, limits.SUMMARY_CELLS // classes), "nodes in the tree", SMALLER
+            at, among = np.arange(len(tally.nodes)), np.tile(np.arange(len(columns)), (len(tally.nodes), 1))
+            gain, entropy, cuts = rate(tally, at, among, np.empty(0, np.int32)).transpose(2, 0, 1)
+            chosen = method.choose(
+                Ratings(gain, entropy, cuts, tree.counts[tally.nodes].sum(axis=1), crowded)
             )
-            places = child.astype(np.int64) * classes + tally.classes[cells]
-            counts = np.bincount(places, tally.weights[cells], children * classes).reshape(children, classes)
-            tree.split(tally.nodes, chosen, steps, counts)
+            if (chosen >= 0).any():
+                split(tally, at[chosen >= 0], chosen[chosen >= 0])
         frontier = open_among(np.arange(before, len(tree.parent)))
     return tree.cut(method.prune(tree, tree.counts * scale, ordered))

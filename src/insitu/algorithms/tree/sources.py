@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from insitu import limits
-from insitu.algorithms.tree import search
+from insitu.algorithms.tree import partition
 from insitu.algorithms.tree.binning import Binning
 from insitu.algorithms.tree.effort import suited
 from insitu.algorithms.tree.tally import Column, Tally
@@ -65,9 +65,14 @@ def open_source(data: Dataset, max_bins: int | None) -> Source:
         asked = CombinationsOf(numbers, tuple(codes.values()), classes, data.weight, rows)
         profile, combinations = data.scan.summarize_all([labelled, asked])
         *values, labels, weights = combinations.values
-        known = [np.isfinite(x) for x in values[: len(places)]]
+        orders = [np.argsort(np.where(np.isfinite(x), x, np.inf)).astype(np.uint32) for x in values]
+        values = [x[order] + 0.0 for x, order in zip(values, orders, strict=True)]
+        known = [np.count_nonzero(np.isfinite(x)) for x in values[: len(places)]]
         finest = most if max_bins else max(rows, 2)
-        spreads = [Spread.of(x[k] + 0.0, weights[k], finest) for x, k in zip(values, known, strict=False)]
+        spreads = [
+            Spread.of(x[:k], weights[order[:k]], finest)
+            for x, order, k in zip(values, orders, known, strict=False)
+        ]
     else:
         profile, found = data.scan.summarize_all(
             [labelled, SpreadsOf(numbers, classes, data.weight, most)], keep=KEEP
@@ -88,8 +93,9 @@ def open_source(data: Dataset, max_bins: int | None) -> Source:
     if not at_hand:
         budget = max(CELLS_A_PASS * rows // max(data.labelled_rows, 1), 1)
         return Source(Passes(data, coders, rows, budget), columns, binnings)
-    by_column = dict(zip([*places, *codes], values, strict=True))
-    return Source(Lists([by_column[j] for j in range(width)], coders, labels, weights), columns, binnings)
+    inputs = np.argsort([*places, *codes])
+    lists = Lists([values[i] for i in inputs], [orders[i] for i in inputs], coders, labels, weights)
+    return Source(lists, columns, binnings)
 
 
 KEEP = False
@@ -134,7 +140,7 @@ class Passes:
             weights = weights.copy()
             for theirs, taken in map(counted.__getitem__, siblings):
                 weights[np.searchsorted(own, theirs)] -= taken
-            left = np.flatnonzero(weights > search.TIE)
+            left = np.flatnonzero(weights > 0)
             counted[largest] = own[left], weights[left]
         self.known = {node: counted[node] for node in frontier.tolist()}
         yield self._tally(self.known)
@@ -158,7 +164,7 @@ class Passes:
         )
         cells, weights = (np.concatenate(part) for part in zip(*parts, strict=True))
         codes = cells // classes
-        labels = (cells - codes * classes).astype(np.int32)
+        labels = (cells - codes * classes).astype(np.uint16)
         codes -= np.repeat(np.tile(self.offsets[:-1], len(counted)), lengths)
         starts = np.append(0, np.cumsum(lengths))
         return Tally(np.array(list(counted)), starts, codes.astype(np.int32), labels, weights)
@@ -168,23 +174,21 @@ class Lists:
     """SLIQ's attribute lists: each column is sorted once, and each split deals its cells out in that order."""
 
     def __init__(
-        self, values: Sequence[Floats], coders: Sequence[Bins | Codes], labels: Floats, weights: Floats
+        self,
+        values: Sequence[Floats],
+        rows: Sequence[Ints],
+        coders: Sequence[Bins | Codes],
+        labels: Floats,
+        weights: Floats,
     ) -> None:
+        """Each column's values come sorted, beside the rows that they are from."""
         self.sizes, count = np.array([coder.size for coder in coders]), len(labels)
-        rows, codes = np.empty((len(coders), count), np.uint32), np.empty((len(coders), count), np.int32)
-        classes = labels.astype(np.int32)
-        for j, (column, coder) in enumerate(zip(values, coders, strict=True)):
-            order = np.argsort(column)
-            if isinstance(coder, Bins):
-                code = coder.codes(column[order])
-            else:
-                code = np.nan_to_num(column[order], nan=coder.size).astype(np.int64)
-            again = np.argsort(code * (classes.max() + 1) + classes[order], kind="stable")
-            rows[j], codes[j] = order[again], code[again]
-        self.rows, starts = rows.ravel(), np.arange(len(coders) + 1) * count
-        self.root = self.last = Tally(
-            np.zeros(1, np.int64), starts, codes.ravel(), classes[self.rows], weights[self.rows]
-        )
+        codes = np.empty((len(coders), count), np.int32)
+        for code, x, coder in zip(codes, values, coders, strict=True):
+            code[:] = coder.codes(x) if isinstance(coder, Bins) else np.nan_to_num(x, nan=coder.size)
+        self.rows, starts = np.concatenate(rows), np.arange(len(coders) + 1) * count
+        cells = codes.ravel(), labels.astype(np.uint16).take(self.rows), weights.take(self.rows)
+        self.root = self.last = Tally(np.zeros(1, np.int64), starts, *cells)
         self.places = np.empty(count, np.int32)
         self.spare = tuple(map(np.empty_like, self._lists))
 
@@ -198,7 +202,7 @@ class Lists:
             positions = np.full(len(tree.parent), -1, np.int32)
             positions[frontier] = range(len(frontier))
             tests = tree.column[last.nodes], tree.first[last.nodes], tree.stop[last.nodes]
-            lengths = suited(search.follow, 0)(
+            lengths = suited(partition.follow, 0)(
                 last.starts,
                 self.rows,
                 last.codes,
@@ -211,7 +215,7 @@ class Lists:
             )
             starts = np.append(0, np.cumsum(np.repeat(lengths, columns)))
             full, self.spare = self.spare, self._lists
-            suited(search.deal, 0)(last.starts, *self._lists, self.places, starts, full, columns)
+            suited(partition.deal, 0)(last.starts, *self._lists, self.places, starts, full, columns)
             self.rows, *cells = (part[: starts[-1]] for part in full)
             self.last = Tally(frontier, starts, *cells)
         yield self.last

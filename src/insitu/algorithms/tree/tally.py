@@ -21,8 +21,8 @@ class Column:
 class Tally:
     """Only occupied cells are listed, so many levels and classes cost no more than the rows do.
 
-    The cells of the i-th node and j-th of m columns start at `starts[i * m + j]`, sorted by code and then by
-    class. A cell may be listed several times.
+    The cells of the i-th node and j-th of m columns start at `starts[i * m + j]`, sorted by code.
+    A cell may be listed several times.
     """
 
     nodes: Ints
@@ -46,9 +46,9 @@ class Tally:
         nodes, codes, classes = (
             np.asarray(nodes, np.int64),
             np.asarray(code, np.int32),
-            np.asarray(label, np.int32),
+            np.asarray(label, np.uint16),
         )
         lists = np.asarray(position, np.int64) * columns + np.asarray(column, np.int64)
-        order = np.lexsort((classes, codes, lists))
+        order = np.lexsort((codes, lists))
         starts = np.searchsorted(lists[order], np.arange(len(nodes) * columns + 1))
         return cls(nodes, starts, codes[order], classes[order], np.asarray(weight, float)[order])

@@ -58,7 +58,7 @@ class Tree:
         return tests[::-1]
 
     def split(self, nodes: Ints, columns: Ints, steps: Ints, counts: Floats) -> None:
-        """Give leaves their columns and steps, as `search.divide` lays them out, and the children their counts."""
+        """Give leaves their columns and steps, as `partition.lay_out` lays them out, and the children their counts."""
         owner, end, following, child, seen = steps.T
         bounds = len(self.end) + np.searchsorted(owner, np.arange(len(nodes) + 1))
         self.column[nodes], self.first[nodes], self.stop[nodes] = columns, bounds[:-1], bounds[1:]

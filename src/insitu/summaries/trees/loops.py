@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from insitu.arrays import Floats, Ints, compiled_exactly
+from insitu.summaries.loops import column_at
 
 VACANT = np.uint64(2**64 - 1)
 EXPONENT = np.uint64(0x7FF << 52)
@@ -13,30 +14,27 @@ ZERO, ONE, MINUS_ZERO = np.uint64(0), np.uint64(1), np.uint64(1 << 63)
 
 
 @compiled_exactly
-def add_to_cells(bits: Any, weights: Floats, shift: int, slots: Any, room: int) -> tuple[int, int]:
-    """Add finite values to a hash table of [key, weight], until a new key finds no `room`.
+def add_to_cells(columns: Ints, weights: Floats, tables: Ints) -> None:
+    """Add each column's finite values to its hash table of [key, weight], until a new key finds no room.
 
-    Gives how many values were taken, and the room that is left.
+    Columns are given by address, and `tables[j]` is [address, length, shift, room, rows done].
     """
-    keys = slots.reshape(-1)
-    sums = keys.view(np.float64)
-    dropped, mask = np.uint64(shift), np.uint64(len(keys) - 2)
-    spare = np.uint64(64 - round(np.log2(len(keys))))
-    for row in range(len(bits)):
-        if bits[row] & EXPONENT == EXPONENT or weights[row] == 0:
-            continue
-        key = (ZERO if bits[row] == MINUS_ZERO else bits[row]) >> dropped
-        at = (key * GOLDEN >> spare) & mask
-        while keys[at] != key:
-            if keys[at] != VACANT:
-                at = (at + ONE + ONE) & mask
-            elif room:
-                keys[at] = key
-                room -= 1
-            else:
-                return row, 0
-        sums[at + ONE] += weights[row]
-    return len(bits), room
+    for j, table in enumerate(tables):
+        bits, sums = column_at(columns[j], len(weights)).view(np.uint64), column_at(table[0], table[1])
+        keys, dropped, mask = sums.view(np.uint64), np.uint64(table[2]), np.uint64(len(sums) - 2)
+        spare, room, row = np.uint64(64 - round(np.log2(len(sums)))), table[3], np.uint64(table[4])
+        while row < len(weights) and room:
+            if bits[row] & EXPONENT != EXPONENT and weights[row] != 0:
+                key = (ZERO if bits[row] == MINUS_ZERO else bits[row]) >> dropped
+                at = (key * GOLDEN >> spare) & mask
+                while keys[at] != key:
+                    if keys[at] == VACANT:
+                        keys[at], room = key, room - 1
+                    else:
+                        at = (at + ONE + ONE) & mask
+                sums[at + ONE] += weights[row]
+            row += ONE
+        table[3], table[4] = room, row
 
 
 @compiled_exactly
@@ -48,32 +46,46 @@ def _grid_cell(value: float, origin: float, scale: float, last: float) -> Any:
 
 
 @compiled_exactly
-def guide_to(edges: Floats, cells: int) -> tuple[float, Ints]:
-    """An even grid over the edges: its scale, and how many edges lie before each of its cells."""
-    scale = (cells - 1) / (edges[-1] - edges[0]) if len(edges) > 1 else 0.0
-    scale = scale if scale < np.inf else 0.0
-    guide = np.zeros(cells + 1, np.uint32)
-    for edge in edges:
-        guide[_grid_cell(edge, edges[0], scale, cells - 1.0) + ONE] += 1
-    return scale, np.cumsum(guide).astype(np.uint32)
+def guides_to(edges: Floats, starts: Ints, cells: int) -> tuple[Floats, Ints]:
+    """An even grid over each column's edges: its scale, and how many edges lie before each of its cells.
+
+    Column j's edges are `edges[starts[j] : starts[j + 1]]`, of which the last is infinity.
+    """
+    scales, guides = np.zeros(len(starts) - 1), np.zeros((len(starts) - 1, cells + 1), np.uint32)
+    for j, guide in enumerate(guides):
+        own = edges[starts[j] : starts[j + 1] - 1]
+        if len(own) > 1 and (cells - 1) / (own[-1] - own[0]) < np.inf:
+            scales[j] = (cells - 1) / (own[-1] - own[0])
+        for edge in own:
+            guide[_grid_cell(edge, own[0], scales[j], cells - 1.0) + ONE] += 1
+        for cell in range(cells):
+            guide[cell + 1] += guide[cell]
+    return scales, guides
 
 
 @compiled_exactly
-def find_bins(values: Floats, edges: Floats, scale: float, guide: Ints, codes: Ints) -> None:
-    """How many edges each value passes, or `len(edges) + 1` if it is missing. Most take one comparison."""
-    padded = np.append(edges, np.inf)
-    origin, last, missing = padded[0], len(guide) - 2.0, np.uint64(len(padded))
-    cells = np.empty(len(values), np.uint32)
-    for row in range(len(values)):
-        cells[row] = _grid_cell(values[row], origin, scale, last)
-    for row in range(len(values)):
-        value, low, high = values[row], np.uint64(guide[cells[row]]), np.uint64(guide[cells[row] + ONE])
-        span = high - low
-        while span > ONE:
-            half = span >> ONE
-            low += half * np.uint64(padded[low + half - ONE] < value)
-            span -= half
-        codes[row] = low + np.uint64(padded[low] < value) if abs(value) < np.inf else missing
+def find_bins(
+    columns: Ints, places: Ints, edges: Floats, starts: Ints, scales: Floats, guides: Ints, codes: Ints
+) -> None:
+    """codes[places[j]] = how many edges each value passes, or the last code. Most take one comparison."""
+    cells = np.empty(codes.shape[1], np.uint32)
+    for j, guide in enumerate(guides):
+        values, own, found = (
+            column_at(columns[j], len(cells)),
+            edges[starts[j] : starts[j + 1]],
+            codes[places[j]],
+        )
+        origin, scale, last, missing = own[0], scales[j], len(guide) - 2.0, np.uint64(len(own))
+        for row in range(len(values)):
+            cells[row] = _grid_cell(values[row], origin, scale, last)
+        for row in range(len(values)):
+            value, low = values[row], np.uint64(guide[cells[row]])
+            span = guide[cells[row] + ONE] - low
+            while span > ONE:
+                half = span >> ONE
+                low += half * np.uint64(own[low + half - ONE] < value)
+                span -= half
+            found[row] = low + np.uint64(own[low] < value) if abs(value) < np.inf else missing
 
 
 @compiled_exactly
@@ -113,13 +125,19 @@ def descend(
 def add_counts(
     codes: Ints, rows: Ints, bases: Ints, weights: Floats, offsets: Ints, classes: int, counts: Any
 ) -> None:
-    """counts[node, column, code, class] += weight, a column at a time. No weights means one each."""
-    step = np.uint64(classes)
-    for j in range(len(codes)):
-        column, own = codes[j], counts[offsets[j] * classes :]
-        if len(weights):
-            for r in range(len(rows)):
-                own[bases[r] + column[rows[r]] * step] += weights[r]
-        else:
-            for r in range(len(rows)):
-                own[bases[r] + column[rows[r]] * step] += 1
+    """counts[node, column, code, class] += weight. Four columns at a time share the reading of a row."""
+    step, fours = np.uint64(classes), len(codes) // 4 * 4
+    for j in range(0, fours, 4):
+        a, b, c, d = codes[j], codes[j + 1], codes[j + 2], codes[j + 3]
+        at_a, at_b = np.uint64(offsets[j]) * step, np.uint64(offsets[j + 1]) * step
+        at_c, at_d = np.uint64(offsets[j + 2]) * step, np.uint64(offsets[j + 3]) * step
+        for r in range(len(rows)):
+            row, base, weight = rows[r], bases[r], weights[r]
+            counts[base + at_a + a[row] * step] += weight
+            counts[base + at_b + b[row] * step] += weight
+            counts[base + at_c + c[row] * step] += weight
+            counts[base + at_d + d[row] * step] += weight
+    for j in range(fours, len(codes)):
+        a, own = codes[j], counts[offsets[j] * classes :]
+        for r in range(len(rows)):
+            own[bases[r] + a[rows[r]] * step] += weights[r]

@@ -2,7 +2,8 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from functools import cached_property
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -15,10 +16,12 @@ from insitu.records import Record, require
 from insitu.sql import build as b
 from insitu.sql.build import Sql
 from insitu.sql.frame import Frame
+from insitu.summaries.columns import addresses
 from insitu.summaries.request import Block, Fetch, Request, as_floats
 from insitu.summaries.shifts import chunks
 from insitu.summaries.terms import Codes, Index, Inputs
 from insitu.summaries.trees.routes import Routes
+from insitu.summaries.trees.sparse import NodeCounts, Packed
 
 COLUMNS_A_QUERY = 500
 # Cells of the even grid from which the search for a value's bin starts.
@@ -61,66 +64,6 @@ class Bins(Record, frozen=True, tag=True):
             if self.exact
             else np.where((keys >= 1) & (keys <= self.size), keys - 1, self.size)
         )
-
-
-class Packed(Record, frozen=True):
-    """Numbers in the narrowest type that holds them. Most counts fit two bytes, and travel so."""
-
-    kind: Annotated[str, Meta(pattern="^([|]u1|<u2|<u4|<u8|<f8)$")]
-    data: bytes
-
-    @classmethod
-    def of(cls, values: Any) -> Self:
-        kind = np.min_scalar_type(values.max(initial=0)) if values.dtype.kind in "iu" else np.dtype(float)
-        return cls(kind.newbyteorder("<").str, values.astype(kind.newbyteorder("<"), copy=False).tobytes())
-
-    @property
-    def values(self) -> Any:
-        return np.frombuffer(self.data, self.kind)
-
-
-class NodeCounts(Record, frozen=True):
-    """The weight in each cell, where cells count through [node, column, code, class].
-
-    A column's last code stands for a missing value. Without `cells`, `weights` has every cell.
-    """
-
-    weights: Packed
-    cells: Packed | None = None
-
-    @classmethod
-    def of(cls, cells: Ints, weights: Any) -> Self:
-        """From cells in any order, with repeats. No weights means one each."""
-        cells, weights = _totals(cells, weights)
-        return cls(Packed.of(weights), Packed.of(cells))
-
-    def occupied(self) -> tuple[Ints, Floats]:
-        weights = self.weights.values
-        if self.cells is not None:
-            return self.cells.values.astype(np.int64), weights.astype(float)
-        cells = np.flatnonzero(weights != 0)
-        return cells, weights[cells].astype(float)
-
-    def __add__(self, other: Self) -> Self:
-        one, two = self.weights.values, other.weights.values
-        if self.cells is None or other.cells is None:
-            wide = np.min_scalar_type(int(one.max()) + int(two.max())) if _whole(one, two) else float
-            return type(self)(Packed.of(np.add(one, two, dtype=wide)))
-        cells = np.concatenate([self.cells.values, other.cells.values], dtype=np.int64, casting="unsafe")
-        return self.of(cells, np.concatenate([one, two], dtype=np.uint64 if _whole(one, two) else float))
-
-
-def _whole(*arrays: Any) -> bool:
-    return all(array.dtype.kind == "u" for array in arrays)
-
-
-def _totals(cells: Ints, weights: Any) -> tuple[Ints, Any]:
-    if weights is None or not len(cells):
-        return np.unique(cells, return_counts=True)
-    order = np.argsort(cells, kind="stable")
-    cells = cells[order]
-    starts = np.flatnonzero(np.append(True, cells[1:] != cells[:-1]))
-    return cells[starts], np.add.reduceat(weights[order], starts)
 
 
 class NodeCountsOf(Request[NodeCounts], frozen=True):
@@ -248,7 +191,6 @@ class _Kernel:
         self.counts: Any = np.zeros(request.size * self.is_dense, float if request.weight else np.uint32)
         self.sparse = NodeCounts.of(np.empty(0, np.int64), None)
         self.waiting: list[tuple[Ints, Floats]] = []
-        self.guides: dict[int, tuple[float, Ints]] = {}
         self.followed: tuple[Routes | None, bool] = None, False
 
     def add(self, block: Block) -> None:
@@ -266,7 +208,7 @@ class _Kernel:
         rows, bases = loops.descend(
             binned.codes, binned.classes, binned.nodes, self.sizes, *self.tree, self.positions, stride
         )
-        weights = binned.weights[rows] if request.weight else binned.weights
+        weights = binned.weights[rows] if request.weight else np.ones(len(rows), np.uint32)
         self.rows += len(rows)
         if self.is_dense:
             if self.rows >= 2**32:
@@ -278,7 +220,7 @@ class _Kernel:
             cells = (binned.codes[:, rows] + self.offsets[:-1, None]) * request.classes.size + bases.view(
                 np.int64
             )
-            self.waiting.append((cells.ravel(), np.tile(weights, len(cells))))
+            self.waiting.append((cells.ravel(), np.tile(weights, len(cells) * bool(request.weight))))
             if self.rows * len(cells) > max(FEWEST_TO_SORT, request.most // 4):
                 self._sort()
 
@@ -292,14 +234,30 @@ class _Kernel:
             if isinstance(column, Codes):
                 found = column.codes(values)
                 codes[j] = np.where(found < 0, column.size, found)
-                continue
-            if j not in self.guides:
-                self.guides[j] = loops.guide_to(column.edges, min(GUIDE, 8 * column.size))
-            loops.find_bins(values[column.index], column.edges, *self.guides[j], codes[j])
+        numbers, *search = self._search
+        x = numbers.values(values)
+        loops.find_bins(addresses(x), *search, codes)
         weights = request.weight.values(values)[0][classes >= 0] if request.weight else np.empty(0)
         if (classes < 0).any():
             codes, classes = codes.compress(classes >= 0, axis=1), classes[classes >= 0]
         return _Binned(codes, classes.astype(np.uint16), weights, np.zeros(len(classes), np.uint32))
+
+    @cached_property
+    def _search(self) -> tuple[Any, ...]:
+        """The numbers, and what `loops.find_bins` needs to bin them."""
+        from insitu.summaries.trees import loops
+
+        binned = {j: one for j, one in enumerate(self.request.columns) if isinstance(one, Bins)}
+        edges = np.concatenate([np.empty(0), *(np.append(one.edges, np.inf) for one in binned.values())])
+        starts = np.cumsum([0, *(one.size for one in binned.values())])
+        guides = loops.guides_to(edges, starts, min(GUIDE, 8 * int(np.diff(starts).max(initial=1))))
+        return (
+            Inputs(tuple(one.index for one in binned.values())),
+            np.array(list(binned), int),
+            edges,
+            starts,
+            *guides,
+        )
 
     def _sort(self) -> None:
         cells, weights = (np.concatenate(parts) for parts in zip(*self.waiting, strict=True))

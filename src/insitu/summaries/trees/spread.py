@@ -11,14 +11,16 @@ import numpy as np
 from msgspec import Meta
 
 from insitu import limits
-from insitu.arrays import Floats
+from insitu.arrays import Floats, Ints
 from insitu.records import Record, require
 from insitu.sql import build as b
 from insitu.sql.build import Sql
 from insitu.sql.frame import Frame
+from insitu.summaries.columns import addresses
 from insitu.summaries.request import Block, Fetch, Request, as_floats
 from insitu.summaries.shifts import chunks
 from insitu.summaries.terms import Codes, Inputs
+from insitu.summaries.trees.sparse import totals
 from insitu.summaries.vocabulary import weights_of
 
 # SQL starts from 128 cells for each power of two, which settles most columns in one query.
@@ -28,6 +30,9 @@ LARGEST_ROUNDED = 1e290
 COLUMNS_A_QUERY = 500
 # No finite double has these bits, whatever the shift.
 VACANT = np.uint64(2**64 - 1)
+FIRST_CELLS = 4_096
+# Places in a hash table's description, as `loops.add_to_cells` reads it.
+SHIFT, ROOM, DONE = 2, 3, 4
 
 
 class Spread(Record, frozen=True):
@@ -41,13 +46,12 @@ class Spread(Record, frozen=True):
     @classmethod
     def of(cls, values: Floats, weights: Floats, most: int, shift: int = 0) -> Self:
         """From finite values, in any order and with repeats."""
-        keys, places = np.unique(_bits(values) >> shift, return_inverse=True)
-        weights = np.bincount(places, weights, len(keys))
+        keys, weights = totals(_bits(values) >> shift, weights)
         if len(keys) > most:
             # Neighbours stay apart for as long as the highest bit in which they differ is kept.
             more = int(np.partition(keys[1:] ^ keys[:-1], -most)[-most]).bit_length()
-            return cls.of((keys << shift).view(float), weights, most, min(shift + more, 63))
-        return cls((keys << shift).view(float), weights.astype(float), shift, most)
+            (keys, weights), shift = totals(keys >> more, weights), shift + more
+        return cls((keys << shift).view(float), weights, shift, most)
 
     def __add__(self, other: Self) -> Self:
         values, weights = np.append(self.values, other.values), np.append(self.weights, other.weights)
@@ -135,46 +139,52 @@ def _finer(low: Floats, high: Floats, shift: int, most: int) -> int:
     return next(safe, shift - 1)
 
 
-class _Table:
-    """One column's cells, in a hash table that is rebuilt, larger or coarser, whenever it is half full."""
-
-    def __init__(self, most: int) -> None:
-        self.most = most
-        self._fill(Spread(np.empty(0), np.empty(0), 0, most))
-
-    def _fill(self, spread: Spread) -> None:
-        self.shift, wanted = spread.shift, max(4 * len(spread.values), min(2 * self.most, 1024))
-        self.slots = np.zeros((1 << (wanted - 1).bit_length(), 2), np.uint64)
-        self.slots[:, 0], self.room = VACANT, len(self.slots) // 2
-        # -0.0 would be taken for 0, but here it is the cell of the tiniest negative numbers: use its far end.
-        self._insert(spread.far_ends, spread.weights)
-
-    def _insert(self, values: Floats, weights: Floats) -> int:
-        from insitu.summaries.trees import loops
-
-        done, self.room = loops.add_to_cells(_bits(values), weights, self.shift, self.slots, self.room)
-        return done
-
-    def add(self, values: Floats, weights: Floats) -> None:
-        while (done := self._insert(values, weights)) < len(values):
-            values, weights = values[done:], weights[done:]
-            self._fill(self.spread())
-
-    def spread(self) -> Spread:
-        keys, sums = self.slots[self.slots[:, 0] != VACANT].T
-        return Spread.of((keys << self.shift).view(float), sums.copy().view(float), self.most, self.shift)
-
-
 class _Kernel:
+    """Each column's cells are in a hash table, which is rebuilt, larger or coarser, when it runs out of room."""
+
     def __init__(self, request: SpreadsOf) -> None:
-        self.request = request
-        self.tables = [_Table(request.most) for _ in request.numbers.indices]
+        self.request, width = request, request.numbers.width
+        self.tables = np.zeros((width, 5), np.int64)
+        self.slots: list[Any] = [None] * width
+        for j in range(width):
+            self._rebuild(j, Spread(np.empty(0), np.empty(0), 0, request.most))
 
     def add(self, block: Block) -> None:
         request, values = self.request, block.columns
         weights = np.where(request.classes.codes(values) >= 0, weights_of(request.weight, values), 0)
-        for index, table in zip(request.numbers.indices, self.tables, strict=True):
-            table.add(values[index], weights)
+        numbers = request.numbers.values(values)
+        self.tables[:, DONE] = 0
+        while (self.tables[:, DONE] < len(weights)).any():
+            _add(numbers, weights, self.tables)
+            for j in np.flatnonzero(self.tables[:, ROOM] == 0):
+                self._rebuild(j, self._spread(j))
+
+    def _rebuild(self, j: int, spread: Spread) -> None:
+        wanted = max(3 * len(spread.values), 3 * min(spread.most, FIRST_CELLS))
+        self.slots[j] = slots = np.zeros((1 << wanted.bit_length(), 2), np.uint64)
+        slots[:, 0], done = VACANT, self.tables[j, DONE]
+        self.tables[j] = (
+            slots.ctypes.data,
+            slots.size,
+            spread.shift,
+            min(len(slots) // 2, 5 * spread.most // 4 + 1),
+            0,
+        )
+        if len(spread.values):
+            # -0.0 would be taken for 0, but here it names the cell of the tiniest negative numbers.
+            _add(spread.far_ends[None], spread.weights, self.tables[j : j + 1])
+        self.tables[j, DONE] = done
+
+    def _spread(self, j: int) -> Spread:
+        keys, sums = self.slots[j].compress(self.slots[j][:, 0] != VACANT, axis=0).T
+        shift = int(self.tables[j, SHIFT])
+        return Spread.of((keys << shift).view(float), sums.copy().view(float), self.request.most, shift)
 
     def result(self) -> Spreads:
-        return Spreads(tuple(table.spread() for table in self.tables))
+        return Spreads(tuple(map(self._spread, range(len(self.slots)))))
+
+
+def _add(numbers: Floats, weights: Floats, tables: Ints) -> None:
+    from insitu.summaries.trees import loops
+
+    loops.add_to_cells(addresses(numbers), weights, tables)
