@@ -1,5 +1,7 @@
 """The stated limits. Each is set above real use; passing one is refused before the work starts."""
 
+import re
+
 from insitu.errors import LimitError
 
 COLUMNS = 2_500
@@ -28,3 +30,13 @@ MATE_ROWS = 1_000_000_000
 def check(count: int, limit: int, what: str, remedy: str) -> None:
     if count > limit:
         raise LimitError(f"There are {count:,} {what}, and the limit is {limit:,}. {remedy}")
+
+
+def marked(message: str) -> str:
+    """A refusal that a query raises by itself, marked so that it can be found. The estimate follows it."""
+    return f"[insitu limit] {message} Estimate: "
+
+
+def refusal_in(engine_message: str) -> LimitError | None:
+    found = re.search(r"\[insitu limit\] (.*?) Estimate: \d", engine_message)
+    return LimitError(found[1]) if found else None

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 from sqlglot import exp
 
-from insitu import progress
+from insitu import limits, progress
 from insitu.engines.arrow import Lanes
 from insitu.engines.engine import Engine, Result
 from insitu.engines.scan import Scan
@@ -61,7 +61,8 @@ class DuckDBEngine(Engine):
         try:
             yield
         except (duckdb.Error, OSError) as error:
-            raise EngineError(str(error).split("\n\nLINE ")[0].strip()) from None
+            message = str(error).split("\n\nLINE ")[0].strip()
+            raise limits.refusal_in(message) or EngineError(message) from None
         except RuntimeError as error:
             if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt) or "interrupted" in str(
                 error

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
+from insitu import limits
 from insitu.engines.engine import Result
 from insitu.engines.postgres.base import PostgresEngine
 from insitu.errors import EngineError
@@ -34,7 +35,8 @@ class BackendEngine(PostgresEngine):
         except self._plpy.SPIError as error:
             if getattr(error, "sqlstate", None) == QUERY_CANCELED:
                 raise
-            raise EngineError(str(error).removeprefix("plpy.Error: ")) from None
+            message = str(error).removeprefix("plpy.Error: ")
+            raise limits.refusal_in(message) or EngineError(message) from None
 
     def _run(self, sql: str) -> Result:
         with self._translated():

@@ -15,6 +15,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 from sqlglot import exp
 
+from insitu import limits
 from insitu.engines.engine import Result, Sharing
 from insitu.engines.postgres.base import PostgresEngine
 from insitu.errors import EngineError, InsituError, ParameterError
@@ -87,7 +88,7 @@ class ClientEngine(PostgresEngine):
                 prefix = "The connection to PostgreSQL was lost: "
             if password := self._settings.get("password"):
                 message = re.sub(rf"(?<!\w){re.escape(str(password))}(?!\w)", "***", message)
-            raise _error_kind(error)(prefix + message) from None
+            raise limits.refusal_in(message) or _error_kind(error)(prefix + message) from None
 
     @property
     def bytes_out(self) -> int:
