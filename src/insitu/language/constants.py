@@ -43,12 +43,17 @@ def constant_table(dialect: Dialect, columns: Sequence[Column]) -> exp.Select:
         array = dialect.render(b.text(msgspec.json.encode(values).decode()))
         return b.verbatim(flavour.element.format(array=array))
 
-    arrays = [_encodable(column) for column in columns]
-    if flavour.zips_elements:
-        source = b.select(b.alias(elements(array), f"v{i}") for i, array in enumerate(arrays))
+    def listed(column: Column) -> Sql:
+        if flavour.integers and column.type in (exp.DType.INT, exp.DType.BIGINT):
+            numbers = msgspec.json.encode(msgspec.convert(column.values, list[int | None])).decode()
+            return b.verbatim(flavour.integers.format(numbers=numbers[1:-1]))
+        return elements(_texts(column))
+
+    if flavour.integers:
+        source = b.select(b.alias(listed(column), f"v{i}") for i, column in enumerate(columns))
         cells = [b.column(f"v{i}") for i in range(len(columns))]
     else:
-        source = b.select([b.alias(elements(list(zip(*arrays, strict=True))), "row")])
+        source = b.select([b.alias(elements(list(zip(*map(_texts, columns), strict=True))), "row")])
         cells = [dialect.element(b.column("row"), b.integer(i + 1)) for i in range(len(columns))]
     typed = (
         exp.Cast(this=cell, to=exp.DataType(this=column.type) if column.type else _type_of(column.values))
@@ -58,18 +63,16 @@ def constant_table(dialect: Dialect, columns: Sequence[Column]) -> exp.Select:
     return b.select(map(b.alias, typed, names), source)
 
 
-def _encodable(column: Column) -> Sequence[object]:
-    if column.type in (exp.DType.INT, exp.DType.BIGINT):
-        return column.values
-    return [_text(value) for value in column.values]
+def _texts(column: Column) -> list[str | None]:
+    return [value if value is None or isinstance(value, str) else _text(value) for value in column.values]
 
 
-def _text(value: object) -> str | None:
+def _text(value: object) -> str:
     if isinstance(value, dict | list | bool):
         return msgspec.json.encode(value, enc_hook=str).decode()
     if isinstance(value, float) and value - value != 0:
         return str(Decimal(value))  # NaN or Infinity, as every engine spells them
-    return None if value is None else str(value)
+    return str(value)
 
 
 def _type_of(values: Sequence[object]) -> exp.DataType:

@@ -24,8 +24,9 @@ class Flavour:
     """The name of the type of `{value}`."""
     element: str
     """In a select list, a row for each text in the JSON array `{array}`."""
-    zips_elements: bool = True
-    """Whether several `element`s in one select list advance together."""
+    integers: str | None
+    """The same for the whole numbers in `{numbers}`, a list with commas. None where several such columns do
+    not advance together, so that `element` must give whole rows."""
     materializes: bool = True
     """Whether a common table expression can be computed once and read twice."""
     transactional: bool = True
@@ -45,6 +46,7 @@ FLAVOURS = {
         series="RANGE({count})",
         type_of="TYPEOF({value})",
         element="UNNEST(FROM_JSON({array}, '[\"VARCHAR\"]'))",
+        integers="UNNEST(FROM_JSON('[{numbers}]', '[\"BIGINT\"]'))",
     ),
     "postgres": Flavour(
         _STANDARD_STRINGS,
@@ -56,6 +58,7 @@ FLAVOURS = {
         # Without a length, `character` would mean one character.
         type_of="FORMAT_TYPE(PG_TYPEOF({value}), -1)",
         element="JSON_ARRAY_ELEMENTS_TEXT({array})",
+        integers="UNNEST(CAST('{{{numbers}}}' AS BIGINT[]))",
     ),
     "spark": Flavour(
         {quote: _ESCAPED.format(quote) for quote in "'\""} | {"r'": "[^']*+'", 'r"': '[^"]*+"'},
@@ -65,7 +68,7 @@ FLAVOURS = {
         series="EXPLODE(SEQUENCE(1, {count}))",
         type_of="TYPEOF({value})",
         element="EXPLODE(FROM_JSON({array}, 'ARRAY<ARRAY<STRING>>'))",
-        zips_elements=False,
+        integers=None,
         materializes=False,
         transactional=False,
     ),

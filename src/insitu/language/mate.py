@@ -283,6 +283,16 @@ class MateSelect:
             else:
                 usual = held if isinstance(held, str) else names[held]
                 found.append((item.alias[-1].name(self.dialect) if item.alias else usual, held))
+        width = len(self.columns)
+        if len(found) == width:
+            found.append(("count", "count"))
+        order = [held for _, held in found]
+        is_in_order = order[width - 1 : width + 1] == [width - 1, "count"] and set(order[:width]) == {
+            *range(width)
+        }
+        if not is_in_order or not all(isinstance(held, str) for held in order[width:]):
+            problem = "expected each condition once, then the class, then count(*) and any other metrics"
+            raise self.reader.statement.error(self.items[0].value[0].at, problem)
         distinct = self.dialect.distinct_names(name for name, _ in found)
         return [(name, held) for name, (_, held) in zip(distinct, found, strict=True)]
 

@@ -18,7 +18,6 @@ from insitu.sql.build import Sql
 from insitu.sql.dialects import Dialect
 
 SOURCE = "insitu_source"
-TOO_LARGE = "MATE BY could give more rows than its limit"
 REMEDY = "Add DEPTH n, which keeps the combinations of at most n conditions, or use fewer conditions."
 # PostgreSQL takes no more than this in one query.
 MOST_GROUPING_SETS = 4_096
@@ -55,7 +54,7 @@ def _sum(value: Sql) -> Sql:
     return b.call("SUM", value)
 
 
-def _flag(condition: Sql, value: int = 1) -> Sql:
+def flag(condition: Sql, value: int = 1) -> Sql:
     return b.when(condition, b.integer(value), b.integer(0))
 
 
@@ -66,7 +65,7 @@ class _Rollup:
         self.columns = [b.column(name) for name in self.names]
         self.label, self.n = b.column("label"), b.column("n")
         self.total = b.alias(b.cast(_sum(self.n), exp.DType.BIGINT), "n")
-        self.size = b.total([_flag(b.is_known(column)) for column in self.columns])
+        self.size = b.total([flag(b.is_known(column)) for column in self.columns])
         self.tables: dict[str, Sql] = {}
 
     def query(self) -> Sql:
@@ -112,7 +111,7 @@ class _Rollup:
         limit = limits.MATE_ROWS if shape.repeated else limits.MATE_GROUPS
         rows = b.double(_sum(self.n) if shape.repeated else b.count_rows())
         bound = b.times(rows, number(shape.combinations))
-        message = f"{TOO_LARGE} of {limit:,}. {REMEDY} Rows at most: "
+        message = limits.marked(f"MATE BY could give more rows than its limit of {limit:,}. {REMEDY}")
 
         def verdict(estimate: Sql) -> Sql:
             # The estimate is part of the message, so that no planner takes the failure for a constant.
@@ -150,7 +149,7 @@ class _Rollup:
         for i, column in enumerate(self.columns):
             keeps = b.is_known(column)
             if i >= self.shape.depth:
-                so_far = b.total([_flag(b.is_known(earlier)) for earlier in self.columns[:i]])
+                so_far = b.total([flag(b.is_known(earlier)) for earlier in self.columns[:i]])
                 keeps = b.all_of([keeps, b.less(so_far, b.integer(self.shape.depth))])
             others = [*self.columns[:i], *self.columns[i + 1 :], self.label]
 
@@ -193,7 +192,7 @@ class _Rollup:
         masks = {
             f"mask{start // MASK_BITS}": b.total(
                 [
-                    b.cast(_flag(b.is_known(column), 1 << bit), exp.DType.BIGINT)
+                    b.cast(flag(b.is_known(column), 1 << bit), exp.DType.BIGINT)
                     for bit, column in enumerate(self.columns[start : start + MASK_BITS])
                 ]
             )
