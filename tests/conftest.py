@@ -55,6 +55,21 @@ def routines_server(cluster):
     return places.postgres_server(cluster, "routines")
 
 
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    from tests.support.spark import local_session
+
+    with local_session(tmp_path_factory.mktemp("spark")) as session:
+        yield session
+
+
+@pytest.fixture(scope="session")
+def spark_server(spark, tmp_path_factory):
+    from tests.support.spark import spark_server
+
+    return spark_server(spark, tmp_path_factory.mktemp("tables"))
+
+
 @pytest.fixture(scope="session", params=list(places.PLACES))
 def place(request):
     """Each engine, in each of its modes."""

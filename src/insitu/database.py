@@ -13,7 +13,7 @@ from insitu.errors import EngineError, ParameterError, did_you_mean, needing_ext
 from insitu.language.run import run_query, run_script
 from insitu.sql.relation import Relation, table_named
 from insitu.tables.files import ReadOptions
-from insitu.tables.read import read_into
+from insitu.tables.read import is_from_spark, read_in_spark, read_into, spark_engine
 from insitu.tables.table import Table
 
 if TYPE_CHECKING:
@@ -84,9 +84,14 @@ class Database:
         return locate(self.engine, name)
 
     def read(self, source: Any, name: str | None = None, **options: Unpack[ReadOptions]) -> Table:
-        """Make a file or a data frame a temporary table of this DuckDB database, to join it with others."""
+        """Make a file or a data frame a temporary table of this database, to join it with others.
+
+        DuckDB takes what `insitu.read` does. Spark takes a path of Parquet files, or a Spark DataFrame.
+        """
+        if self.engine.dialect.name == "spark":
+            return read_in_spark(self.engine, source, name, options)
         if not isinstance(self.engine, DuckDBEngine):
-            raise ParameterError("Only a DuckDB database reads files. Use insitu.read for the file itself.")
+            raise ParameterError("PostgreSQL cannot read your files. Use insitu.read for the file itself.")
         return read_into(self.engine, source, name, **options)
 
     def close(self) -> None:
@@ -133,6 +138,8 @@ def is_database(source: str) -> bool:
 def _engine(source: Any, read_only: bool, connections: int) -> Engine:
     if source is None or isinstance(source, duckdb.DuckDBPyConnection):
         return DuckDBEngine(source or ":memory:")
+    if is_from_spark(source, "SparkSession") or (isinstance(source, str) and source.startswith("sc://")):
+        return spark_engine(source)
     if not isinstance(source, str | os.PathLike):
         raise ParameterError(
             f"Cannot connect to a {type(source).__name__}. Give a URL, a path or a connection."

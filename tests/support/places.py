@@ -16,6 +16,8 @@ PLACES = {
     "routines": ("routines_server", "hybrid"),
     "routines-local": ("routines_server", "local"),
 }
+if os.environ.get("INSITU_TEST_SPARK"):
+    PLACES["spark"] = ("spark_server", "auto")
 
 
 @dataclass

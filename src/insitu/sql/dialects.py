@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -200,6 +201,20 @@ class Postgres(Dialect):
 
 class Spark(Dialect):
     name = "spark"
+
+    def render(self, tree: Sql, pretty: bool = False) -> str:
+        """Before it parses a statement, Spark puts a setting in place of each `${name}`, even inside quotes."""
+        sql = super().render(tree, pretty)
+        return super().render(tree.transform(self._unsubstituted), pretty) if "${" in sql else sql
+
+    def _unsubstituted(self, node: Sql) -> Sql:
+        if isinstance(node, exp.Identifier) and re.search(r"\$\{\S+?\}", node.name):
+            raise ParameterError(
+                f"Spark would take part of the name {node.name!r} for a variable. Rename it."
+            )
+        if isinstance(node, exp.Literal) and node.is_string:
+            return b.verbatim(node.sql(self.name).replace("${", "$\\{"))
+        return node
 
     def element(self, array: Sql, position: Sql) -> Sql:
         return b.call("ELEMENT_AT", array, position)

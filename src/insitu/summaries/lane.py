@@ -43,8 +43,8 @@ class Lane:
         self._keys = {request.scratch_key for request in requests}
         self._kept, self._bytes = [] if keep else None, 0
 
-    def feed(self, values: "Floats | pa.RecordBatch") -> None:
-        self._add(Block(values))
+    def feed(self, values: "Floats | pa.RecordBatch | Block") -> None:
+        self._add(values if isinstance(values, Block) else Block(values))
 
     def replay(self, requests: Requests) -> Iterator[None]:
         """A whole pass over the kept blocks, pausing after each so that it can be cancelled."""

@@ -1,4 +1,4 @@
-"""Turning a file or a data frame into a `Table` in an embedded DuckDB."""
+"""Turning a file or a data frame into a `Table` in an embedded DuckDB, or where it is, in Spark."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,8 @@ from typing import Any, Unpack
 from sqlglot import exp
 
 from insitu.engines.duckdb import DuckDBEngine
-from insitu.errors import ParameterError
+from insitu.engines.engine import Engine
+from insitu.errors import ParameterError, needing_extra
 from insitu.sql import build as b
 from insitu.sql.relation import Relation
 from insitu.tables import files
@@ -15,10 +16,33 @@ from insitu.tables.table import Table
 
 
 def read(source: Any, **options: Unpack[files.ReadOptions]) -> Table:
-    """A CSV, TSV, xlsx, Parquet or JSON Lines file, or a pandas, Polars or Arrow table."""
+    """A CSV, TSV, xlsx, Parquet or JSON Lines file, or a pandas, Polars, Arrow or Spark table."""
     if isinstance(source, Table) and not options:
         return source
+    if is_from_spark(source, "DataFrame"):
+        return read_in_spark(spark_engine(source.sparkSession), source, None, options)
     return read_into(DuckDBEngine(), source, None, **options)
+
+
+def is_from_spark(source: Any, class_name: str) -> bool:
+    """Told without importing PySpark, whose two clients each have their own classes."""
+    return any(
+        kind.__name__ == class_name and kind.__module__.startswith("pyspark.sql")
+        for kind in type(source).__mro__
+    )
+
+
+def spark_engine(source: Any) -> Engine:
+    with needing_extra("spark"):
+        from insitu.engines.spark.engine import SparkEngine
+
+        return SparkEngine(source)
+
+
+def read_in_spark(engine: Any, source: Any, name: str | None, options: files.ReadOptions) -> Table:
+    if options:
+        raise ParameterError(f"{', '.join(options)}: Spark's own reader takes the options for its files.")
+    return Table(engine, engine.view_of(source, name))
 
 
 def read_into(
@@ -40,6 +64,10 @@ def read_into(
 
 def _rescannable(source: Any) -> Any:
     """DuckDB scans pandas in place. Anything else becomes an Arrow table, since a stream reads only once."""
+    if is_from_spark(source, "DataFrame"):
+        raise ParameterError(
+            "DuckDB would have to copy this out of Spark. Use insitu.read, which leaves it there."
+        )
     if type(source).__module__.startswith("pandas") and hasattr(source, "columns"):
         return source
     if hasattr(source, "collect_schema"):

@@ -1,0 +1,191 @@
+"""Spark as an engine: its catalogue, its SQL, and ways for rows to come in and go out."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import to_arrow_schema
+from sqlglot import exp
+
+from insitu.engines.engine import Engine, Result
+from insitu.engines.scan import Scan
+from insitu.engines.spark.scan import SparkScan
+from insitu.engines.spark.session import map_in_arrow, session_for
+from insitu.engines.spark.shipping import prepare_executors
+from insitu.errors import EngineError, ParameterError
+from insitu.sql import build as b
+from insitu.sql.build import Sql
+from insitu.sql.dialects import SPARK
+from insitu.sql.frame import Frame
+from insitu.sql.relation import Kind, Relation, Schema
+
+# A result that Spark expects to be larger comes a partition at a time, so that no driver has to hold it all.
+COLLECTED_BYTES = 64 << 20
+VIEW_PREFIX = "insitu_rows_"
+
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys(("byte", "short", "integer", "long"), "integer"),
+    **dict.fromkeys(("float", "double", "decimal"), "number"),
+    "boolean": "boolean",
+    **dict.fromkeys(("string", "char", "varchar"), "text"),
+    **dict.fromkeys(("date", "time", "timestamp", "timestamp_ntz"), "time"),
+}
+_STATISTICS = re.compile(r"Statistics\(sizeInBytes=([\d.E+]+) ([KMGTPE]?)i?B(?:, rowCount=([\d.E+]+))?")
+
+_views: WeakKeyDictionary[DataFrame, str] = WeakKeyDictionary()
+
+
+class SparkEngine(Engine):
+    dialect = SPARK
+    memory_budget = 4 << 30
+    """For each partition, on its executor's disk."""
+
+    def __init__(self, source: SparkSession | str) -> None:
+        self.session = session_for(source)
+        self.spark = self.session.spark
+
+    @property
+    def bytes_out(self) -> int:
+        return self.session.bytes_out
+
+    def _run(self, sql: str) -> Result:
+        with self.session.running():
+            result = self.spark.sql(sql)
+            return Result(result.columns, self.session.collect(result) if result.columns else [])
+
+    def view_of(self, source: Any, name: str | None = None) -> Relation:
+        """A Spark DataFrame, or the Parquet files at a path that the cluster can reach, as a temporary view."""
+        with self.session.running():
+            if isinstance(source, str | os.PathLike):
+                source = self.spark.read.parquet(os.fspath(source))
+            if not isinstance(source, DataFrame) or source.sparkSession is not self.spark:
+                raise ParameterError(
+                    "Spark reads a path of Parquet files, or a DataFrame of the same session. "
+                    "Make one with spark.read or spark.createDataFrame."
+                )
+            if source.isStreaming:
+                raise ParameterError("A streaming DataFrame has no end. Use foreachBatch with model.update.")
+            table = exp.Table(
+                this=b.identifier(name or _views.get(source) or VIEW_PREFIX + os.urandom(6).hex())
+            )
+            if name or source not in _views:
+                # Dropping a view drops its plan from Spark's cache, so it must not be the user's very plan.
+                source.where("true").createOrReplaceTempView(self.render(table))
+            if not name:
+                _views[source] = table.name
+        return Relation(table)
+
+    @contextmanager
+    def batches(self, query: Sql | str) -> Iterator[pa.RecordBatchReader]:
+        sql = self.render(query)
+        with self.session.running():
+            result = self.spark.sql(sql)
+            if self._statistics(sql)[0] <= COLLECTED_BYTES:
+                rows = result.toArrow()
+                self.session.bytes_out += rows.nbytes
+                yield rows.to_reader()
+            else:
+                schema = to_arrow_schema(result.schema, timezone="UTC")
+                yield pa.RecordBatchReader.from_batches(schema, self._streamed(result, schema))
+
+    def _streamed(self, result: DataFrame, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        def packed(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for batch in batches:
+                typed = batch.rename_columns(schema.names).cast(schema)
+                yield pa.record_batch({"batch": [typed.serialize().to_pybytes()]})
+
+        def unpacked(rows: Iterator[Any]) -> Iterator[pa.RecordBatch]:
+            with self.session.translated():
+                for (batch,) in rows:
+                    self.session.bytes_out += len(batch)
+                    yield pa.ipc.read_record_batch(pa.py_buffer(batch), schema)
+
+        numbered = result.toDF(*(f"column{i}" for i in range(len(schema))))
+        return unpacked(map_in_arrow(numbered, packed, "batch binary").toLocalIterator(True))
+
+    def schema(self, relation: Relation) -> Schema:
+        with self.session.running():
+            fields = self.spark.sql(self.render(relation.select())).schema.fields
+        return {field.name: _KINDS.get(field.dataType.typeName(), "other") for field in fields}
+
+    def tables(self) -> list[str]:
+        current, names = self.fetch("SELECT CURRENT_SCHEMA()")[0][0], set()
+        for (schema,) in self.fetch("SHOW SCHEMAS"):
+            with suppress(EngineError):  # a schema that the user may not list
+                for own, name, _ in self.fetch(f"SHOW TABLES IN {schema}"):
+                    if not name.startswith(VIEW_PREFIX):
+                        names.add(exp.table_(name, None if own in ("", current) else own).sql("spark"))
+        return sorted(names)
+
+    def exists(self, table: exp.Table) -> bool:
+        with self.session.running():
+            return self.spark.catalog.tableExists(self.render(table))
+
+    def estimate_rows(self, relation: Relation) -> int:
+        """Without ANALYZE TABLE, Spark knows only the files' size. A value is then taken for eight bytes."""
+        size, rows = self._statistics(self.render(relation.select()))
+        if rows is None:
+            rows = size / (8 * len(self.schema(relation))) if size < 2**60 else 0
+        return round(rows)
+
+    def _statistics(self, sql: str) -> tuple[float, float | None]:
+        found = _STATISTICS.search(self.fetch(f"EXPLAIN COST {sql}")[0][0])
+        if not found:
+            return 2.0**63, None
+        size, unit, rows = found.groups()
+        return float(size) * 1024 ** " KMGTPE".index(unit or " "), float(rows) if rows else None
+
+    def transaction(self, read_only: bool = False) -> AbstractContextManager[None]:
+        """Spark has none. Each statement is whole by itself, and a scan sees the files that it began with."""
+        return self.session.cancellable()
+
+    @contextmanager
+    def scan(self, frame: Frame) -> Iterator[Scan]:
+        prepare_executors(self.session)
+        scan = SparkScan(frame, self.fetch, self.session, self.memory_budget)
+        try:
+            yield scan
+        finally:
+            scan.release()
+
+    def _replace_table(self, table: exp.Table, query: Sql) -> None:
+        """Spark's own catalogue cannot replace a table. The old one goes only when the new one has its name."""
+        with self.session.running():
+            old = self.spark.catalog.getTable(self.render(table))
+        if old.isTemporary or old.tableType == "VIEW":
+            raise EngineError(
+                f"{self.render(table)} is a view, not a table. Drop it, or choose another name."
+            )
+        place = [name for name in (old.catalog, *(old.namespace or ())) if name]
+        own, draft, former = (
+            ".".join(self.render(b.identifier(part)) for part in (*place, name))
+            for name in (old.name, *(f"insitu_{role}_{os.urandom(6).hex()}" for role in ("draft", "former")))
+        )
+        try:
+            self.fetch(f"CREATE TABLE {draft} AS {self.render(query)}")
+            with self.session.cleaning_up():
+                self._swap(own, draft, former)
+        except BaseException:
+            with suppress(EngineError), self.session.cleaning_up():
+                self.spark.sql(f"DROP TABLE IF EXISTS {draft}")
+            raise
+
+    def _swap(self, own: str, draft: str, former: str) -> None:
+        self.spark.sql(f"ALTER TABLE {own} RENAME TO {former}")
+        try:
+            self.spark.sql(f"ALTER TABLE {draft} RENAME TO {own}")
+        except BaseException:
+            self.spark.sql(f"ALTER TABLE {former} RENAME TO {own}")
+            raise
+        self.spark.sql(f"DROP TABLE {former}")
+
+    def cancel(self) -> None:
+        self.session.cancel()
+
+    def close(self) -> None:
+        self.session.close()
