@@ -68,7 +68,7 @@ def serve(
     ] = False,
 ) -> None:
     """Start the web app and its REST API."""
-    chosen = {name: value for name, value in locals().items() if name != "recover"}
+    chosen: Any = {name: value for name, value in locals().items() if name != "recover"}
     folder = (data_dir or Path(typer.get_app_dir("insitu"), "service")).expanduser().resolve()
     settings = Settings(**chosen | {"data_dir": folder})
     with needing_extra("service"):

@@ -18,6 +18,7 @@ from insitu.service import tasks as t
 from insitu.service.errors import Conflict, Forbidden, NotFound, TooMany
 from insitu.service.processes import TimedOut
 from insitu.service.scheduler import Scheduler
+from insitu.service.settings import ESTIMATE_SECONDS, INSPECTION_SECONDS
 from insitu.service.sources import Sources
 from insitu.service.store import Job, User, count, find, shares
 
@@ -31,10 +32,12 @@ class Jobs:
         self.sources, self.scheduler = sources, scheduler
         self._admitting = threading.Lock()
 
-    def suggest(self, user: User, sent: s.Fitting) -> s.SuggestionInfo:
+    def suggest(self, user: User, sent: s.Fitting, seconds: float = INSPECTION_SECONDS) -> s.SuggestionInfo:
         process, prices = self._process(user, sent), self.sources.rules.prices()
         task = t.Suggest(process, prices.model_dump(exclude={"currency"}))
-        suggestion = s.SuggestionInfo(currency=prices.currency, **self.sources.inspectors.run(user.id, task))
+        suggestion = s.SuggestionInfo(
+            currency=prices.currency, **self.sources.inspectors.run(user.id, task, seconds)
+        )
         for option in suggestion.options:
             if option.mode == "cloud" and not process.origin.rows_may_leave:
                 option.obstacle = ROWS_STAY
@@ -52,7 +55,7 @@ class Jobs:
         _check_mode(sent.mode, self._process(user, sent).origin)
         mode: str = sent.mode
         try:
-            suggestion = self.suggest(user, sent)
+            suggestion = self.suggest(user, sent, ESTIMATE_SECONDS)
         except TimedOut:
             estimate = None  # a slow view can still be mined
         else:

@@ -31,7 +31,7 @@ GRACE_SECONDS = 1.5
 START_SECONDS = 600
 """The very first start compiles kernels."""
 INSPECTORS, WAITING_PER_USER = 4, 8
-NICENESS = 10
+NICENESS = 3
 """Pages stay quick while jobs use every core."""
 # All else is withheld, since libpq and Spark's client would take the service's credentials from it.
 _INHERITED = (

@@ -17,6 +17,8 @@ SAVED_ITEMS = 500
 """Of one user's sources, and of their tokens."""
 INSPECTION_SECONDS = 60
 """For what a user waits on: a list of tables, a preview, a suggestion."""
+ESTIMATE_SECONDS = 4
+"""After this long, a submission is queued without an estimate."""
 SESSION_SECONDS = 14 * 24 * 3600
 
 
