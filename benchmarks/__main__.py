@@ -24,6 +24,7 @@ WORKLOADS = {
     "workflow": "workflow.groups_and_folds",
     "scoring": "workflow.scoring",
     "files": "files.csv",
+    "service": "service.responsiveness",
     "memory": "process.memory",
     "start-up": "process.start_up",
 }
