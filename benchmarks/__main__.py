@@ -21,6 +21,8 @@ WORKLOADS = {
     "trees-j48": "trees.against_j48",
     "trees-growth": "trees.growth",
     "trees-shapes": "trees.other_shapes",
+    "spark": "spark.against_mllib",
+    "spark-rates": "spark.rates",
     "workflow": "workflow.groups_and_folds",
     "scoring": "workflow.scoring",
     "files": "files.csv",

@@ -17,7 +17,7 @@ PLACES = {
     "routines-local": ("routines_server", "local"),
 }
 if os.environ.get("INSITU_TEST_SPARK"):
-    PLACES["spark"] = ("spark_server", "auto")
+    PLACES["spark"] = ("spark_server", "hybrid")
 
 
 @dataclass
