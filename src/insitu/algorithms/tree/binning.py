@@ -52,7 +52,7 @@ class Binning:
         if not at_a_value:
             short = float(f"{middle:.{FAITHFUL_DIGITS}g}")
             return short if low <= short < high else middle
-        at = int(np.clip(np.searchsorted(self.tops, middle, "right") - 1, left, right - 1))
+        at = min(max(int(self.tops.searchsorted(middle, "right")) - 1, left), right - 1)
         value = float(self.tops[at])
         # A longer value may be the double nearest to a DECIMAL, which a rule would compare with the DECIMAL itself.
         is_short = float(f"{value:.{FAITHFUL_DIGITS}g}") == value

@@ -53,30 +53,24 @@ def add_step(steps: Ints, count: int, node: int, end: int, following: int, child
 
 
 def deal(
-    starts: Ints,
-    rows: Ints,
-    codes: Ints,
-    classes: Ints,
-    weights: Floats,
-    places: Ints,
-    new_starts: Ints,
-    into: tuple[Ints, Ints, Ints, Floats],
-    columns: int,
+    starts: Ints, rows: Ints, codes: Ints, places: Ints, ends: Ints, new_rows: Ints, new_codes: Ints
 ) -> None:
-    """Deal each list's cells to the lists of the children, in order. A row's place is its child's, or -1."""
-    new_rows, new_codes, new_classes, new_weights = into
-    ends = new_starts.copy()
+    """Deal each list's cells out to the children's lists, in order. `ends[column, place]` is where those start.
+
+    Rows of place -1 all land on the last cell, which is spare: that is quicker than testing for them.
+    """
     for own in range(len(starts) - 1):
-        j = own % columns
-        for i in range(starts[own], starts[own + 1]):
-            at = np.uint64(i)
-            place = places[rows[at]]
-            if place >= 0:
-                target = np.uint64(place * columns + j)
-                to = np.uint64(ends[target])
-                ends[target] += 1
-                new_rows[to], new_codes[to] = rows[at], codes[at]
-                new_classes[to], new_weights[to] = classes[at], weights[at]
+        end = ends[own % len(ends)]
+        for i in range(np.uint64(starts[own]), np.uint64(starts[own + 1])):
+            place = places[rows[i]]
+            to = end[place]
+            new_rows[to], new_codes[to], end[place] = rows[i], codes[i], to + np.uint32(place >= 0)
+
+
+def gather(values: Ints, rows: Ints, into: Ints) -> None:
+    """`values[rows]`, without widening the indices first as NumPy would."""
+    for i in range(len(rows)):
+        into[i] = values[rows[i]]
 
 
 def follow(
@@ -110,4 +104,4 @@ def follow(
     return lengths[:-1]
 
 
-PLAIN = (add_step,)
+PLAIN = (add_step, deal)

@@ -75,7 +75,7 @@ def open_source(data: Dataset, max_bins: int | None) -> Source:
         ]
     else:
         profile, found = data.scan.summarize_all(
-            [labelled, SpreadsOf(numbers, classes, data.weight, most)], keep=KEEP
+            [labelled, SpreadsOf(numbers, classes, data.weight, most)], keep=not data.room
         )
         spreads = found.columns
     data.count_rows(profile.count[0], float(profile.rows))
@@ -96,9 +96,6 @@ def open_source(data: Dataset, max_bins: int | None) -> Source:
     inputs = np.argsort([*places, *codes])
     lists = Lists([values[i] for i in inputs], [orders[i] for i in inputs], coders, labels, weights)
     return Source(lists, columns, binnings)
-
-
-KEEP = False
 
 
 class Passes:
@@ -185,40 +182,51 @@ class Lists:
         self.sizes, count = np.array([coder.size for coder in coders]), len(labels)
         codes = np.empty((len(coders), count), np.int32)
         for code, x, coder in zip(codes, values, coders, strict=True):
-            code[:] = coder.codes(x) if isinstance(coder, Bins) else np.nan_to_num(x, nan=coder.size)
-        self.rows, starts = np.concatenate(rows), np.arange(len(coders) + 1) * count
-        cells = codes.ravel(), labels.astype(np.uint16).take(self.rows), weights.take(self.rows)
-        self.root = self.last = Tally(np.zeros(1, np.int64), starts, *cells)
-        self.places = np.empty(count, np.int32)
-        self.spare = tuple(map(np.empty_like, self._lists))
-
-    @property
-    def _lists(self) -> tuple[Ints, Ints, Ints, Floats]:
-        return self.rows, self.last.codes, self.last.classes, self.last.weights
+            if isinstance(coder, Codes):
+                code[:] = np.nan_to_num(x, nan=coder.size)
+            elif coder.exact:
+                code[:] = np.where(np.isfinite(x), np.cumsum(np.append(False, x[1:] != x[:-1])), coder.size)
+            else:
+                code[:] = coder.codes(x)
+        self.labels, self.weights, self.places = labels.astype(np.uint16), weights, np.empty(count, np.int32)
+        self.lists = np.concatenate([*rows, rows[0][:1]]), np.append(codes, codes[0, :1])
+        self.spare = np.empty_like(self.lists[0]), np.empty_like(self.lists[1])
+        # Unweighted rows weigh the same in any order.
+        self.is_even = bool((weights == weights[0]).all())
+        self.cell_weights = np.full(codes.size, weights[0])
+        self.root = self.last = self._tally(np.zeros(1, np.int64), np.arange(len(coders) + 1) * count)
 
     def __call__(self, tree: Tree, frontier: Ints) -> Iterator[Tally]:
         if frontier[0]:
             last, columns = self.last, len(self.sizes)
             positions = np.full(len(tree.parent), -1, np.int32)
             positions[frontier] = range(len(frontier))
-            tests = tree.column[last.nodes], tree.first[last.nodes], tree.stop[last.nodes]
+            tests = tree.column[last.nodes], tree.first[last.nodes], tree.stop[last.nodes], tree.end
             lengths = suited(partition.follow, 0)(
                 last.starts,
-                self.rows,
-                last.codes,
+                *self.lists,
                 self.sizes,
                 *tests,
-                tree.end,
                 positions[tree.child],
                 self.places,
                 len(frontier),
             )
             starts = np.append(0, np.cumsum(np.repeat(lengths, columns)))
-            full, self.spare = self.spare, self._lists
-            suited(partition.deal, 0)(last.starts, *self._lists, self.places, starts, full, columns)
-            self.rows, *cells = (part[: starts[-1]] for part in full)
-            self.last = Tally(frontier, starts, *cells)
+            ends = np.full((columns, len(frontier) + 1), len(self.cell_weights), np.uint32)
+            ends[:, :-1] = starts[:-1].reshape(-1, columns).T
+            suited(partition.deal, 0)(last.starts, *self.lists, self.places, ends, *self.spare)
+            self.lists, self.spare = self.spare, self.lists
+            self.last = self._tally(frontier, starts)
         yield self.last
+
+    def _tally(self, nodes: Ints, starts: Ints) -> Tally:
+        """It is valid until the next level."""
+        rows, codes = (part[: starts[-1]] for part in self.lists)
+        weights, classes = self.cell_weights[: len(rows)], np.empty(len(rows), np.uint16)
+        suited(partition.gather, 0)(self.labels, rows, classes)
+        if not self.is_even:
+            self.weights.take(rows, out=weights, mode="clip")
+        return Tally(nodes, starts, codes, classes, weights)
 
 
 def is_whole(weights: Floats) -> bool:

@@ -24,7 +24,7 @@ class Combinations(Record, frozen=True):
     values: Floats
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(np.concatenate([self.values, other.values], axis=1))
+        return type(self)(np.hstack([self.values, other.values]))
 
 
 class CombinationsOf(Request[Combinations], frozen=True):

@@ -7,32 +7,38 @@ import numpy as np
 from insitu.arrays import Floats, Ints, compiled_exactly
 from insitu.summaries.loops import column_at
 
-VACANT = np.uint64(2**64 - 1)
-EXPONENT = np.uint64(0x7FF << 52)
-GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-ZERO, ONE, MINUS_ZERO = np.uint64(0), np.uint64(1), np.uint64(1 << 63)
+ONE, MIDDLE, LAST = np.uint64(1), np.uint64(32), np.uint64(63)
+SIGN, INFINITY, VACANT = np.uint64(1 << 63), np.uint64(0x7FF << 52), np.uint64(2**64 - 1)
+GOLDEN, STRIDE = np.uint64(0x9E3779B97F4A7C15), np.uint64(2 * 1031)
+# Runs of 2^13 keys stay together. Without the offset, one would end at 2.0, in the thick of most columns.
+RUN_BITS, RUN_START = np.uint64(13), np.uint64(2048)
 
 
 @compiled_exactly
 def add_to_cells(columns: Ints, weights: Floats, tables: Ints) -> None:
     """Add each column's finite values to its hash table of [key, weight], until a new key finds no room.
 
-    Columns are given by address, and `tables[j]` is [address, length, shift, room, rows done].
+    Columns are given by address, and `tables[j]` is [address, length, shift, room, rows done]. Only a key's
+    high bits are scrambled, so neighbouring cells are neighbours in the table: they never collide, and share
+    cache lines. Negative numbers start half a table away.
     """
+    rows = np.uint64(len(weights))
     for j, table in enumerate(tables):
         bits, sums = column_at(columns[j], len(weights)).view(np.uint64), column_at(table[0], table[1])
         keys, dropped, mask = sums.view(np.uint64), np.uint64(table[2]), np.uint64(len(sums) - 2)
-        spare, room, row = np.uint64(64 - round(np.log2(len(sums)))), table[3], np.uint64(table[4])
-        while row < len(weights) and room:
-            if bits[row] & EXPONENT != EXPONENT and weights[row] != 0:
-                key = (ZERO if bits[row] == MINUS_ZERO else bits[row]) >> dropped
-                at = (key * GOLDEN >> spare) & mask
+        half, room, row = np.uint64(len(sums) // 2), table[3], np.uint64(table[4])
+        while row < rows and room:
+            size, weight = bits[row] & ~SIGN, weights[row]
+            if size < INFINITY and weight != 0:
+                value = bits[row] if size else size
+                key, near = value >> dropped, (size >> dropped) + RUN_START
+                at = (near + near + ((near >> RUN_BITS) * GOLDEN >> MIDDLE) + (value >> LAST) * half) & mask
                 while keys[at] != key:
                     if keys[at] == VACANT:
                         keys[at], room = key, room - 1
                     else:
-                        at = (at + ONE + ONE) & mask
-                sums[at + ONE] += weights[row]
+                        at = (at + STRIDE) & mask
+                sums[at + ONE] += weight
             row += ONE
         table[3], table[4] = room, row
 

@@ -67,7 +67,8 @@ def totals(cells: Ints, weights: Any) -> tuple[Any, Any]:
     if not len(cells):
         return cells, weights
     # The stable sort merges sorted runs in linear time, and is the slower on anything else.
-    order = np.argsort(cells, kind="stable" if np.count_nonzero(cells[1:] < cells[:-1]) < 8 else None)
+    falls = cells[1:] < cells[:-1]
+    order = np.argsort(cells, kind="stable" if np.count_nonzero(falls[1:] != falls[:-1]) < 16 else None)
     cells = cells[order]
     starts = np.flatnonzero(np.append(True, cells[1:] != cells[:-1]))
     return cells[starts], np.add.reduceat(weights[order], starts)
