@@ -3,9 +3,12 @@
 import os
 import socket
 import sys
+import sysconfig
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 import insitu
@@ -89,3 +92,36 @@ def spark_server(spark, folder):
         database.read(spark.read.schema(from_arrow_schema(rows.schema)).parquet(path), name)
 
     return Server(database, create)
+
+
+def python_without(folder, *packages):
+    """The path of a command that runs this Python as if those packages had never been installed."""
+    site = Path(folder, "site")
+    site.mkdir(parents=True)
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if entry.name not in packages:
+            (site / entry.name).symlink_to(entry)
+    command = Path(folder, "python")
+    command.write_text(f'#!/bin/sh\nPYTHONPATH="$PYTHONPATH:{site}" exec "{sys.executable}" -S "$@"\n')
+    command.chmod(0o755)
+    return str(command)
+
+
+def kept_files(spark):
+    return list(Path(spark.conf.get("spark.local.dir")).glob("*/insitu-rows-*/*/*"))
+
+
+def blobs(count, seed=0):
+    """Three overlapping clusters, a class that is not linear, and a few gaps."""
+    random = np.random.default_rng(seed)
+    a, b, c = random.normal(size=(3, count)) + random.integers(3, size=count) * [[1.5], [-1], [0.5]]
+    return pa.table(
+        {
+            "a": a,
+            "b": pa.array(b, mask=random.random(count) < 0.01),
+            "c": c,
+            "y": 2 * a - b + random.normal(size=count),
+            "label": np.where(a * b + c + random.normal(size=count) > -1, "yes", "no"),
+            "shop": random.integers(3, size=count),
+        }
+    )

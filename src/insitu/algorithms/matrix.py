@@ -27,7 +27,10 @@ class Matrix:
         if not summary.moments.rows:
             raise DataError("There are no complete rows.")
         self._narrow()
-        at, scanned = summary.positions(), {variable.name: variable for variable in summary.design.variables}
+        at, scanned = (
+            summary.design.positions,
+            {variable.name: variable for variable in summary.design.variables},
+        )
         self.names: list[str] = []
         self.owners: list[int] = []
         """For each feature, the position of its column in the design."""
@@ -54,7 +57,7 @@ class Matrix:
         self.moments: Moments = summary.moments.take(self.positions)
 
     def _narrow(self) -> None:
-        data, moments, at = self.data, self.summary.moments, self.summary.positions()
+        data, moments, at = self.data, self.summary.moments, self.summary.design.positions
         varies, mean = (moments.variance > 0).tolist(), moments.mean.tolist()
         categories = [
             variable for variable in self.summary.design.variables if isinstance(variable, Category)

@@ -231,6 +231,7 @@ class Model(Predictor, Generic[R]):
         """Raise if the parts of a stored fit do not belong together."""
         frame = Frame(DUCKDB, Relation("stored"))
         self._outputs(Source(frame, None), Wanted())
+        self._report()
         require(bool(self.design_.target) == bool(self.needs.target), "the target does not fit the algorithm")
         return self
 

@@ -16,7 +16,7 @@ from insitu.sql import build as b
 from insitu.sql.build import Level, Sql
 from insitu.sql.dialects import Dialect
 from insitu.sql.frame import Frame
-from insitu.tables.design import Category, Design, in_order, label
+from insitu.tables.design import Category, Design, Variable, in_order, label
 from insitu.tables.keys import Key, key_code
 
 GroupKey: TypeAlias = Level | Key | None
@@ -85,6 +85,10 @@ class ModelSet(Predictor, Mapping[GroupKey, Model[Any]]):
         return replace(design, target=replace(design.target, levels=classes))
 
     @property
+    def _inputs(self) -> Sequence[Variable]:
+        return list({column.name: column for model in self.values() for column in model._inputs}.values())
+
+    @property
     def _metrics(self) -> Metrics:
         return next(iter(self.values()))._metrics
 
@@ -94,7 +98,7 @@ class ModelSet(Predictor, Mapping[GroupKey, Model[Any]]):
         located = [source.locate(category) for category in self.members.by]
         code = key_code(dialect, self.members.by, located, [key for key, _ in self.members.fits])
         group = frame.let(code, "insitu_group")
-        frames = [Frame(dialect, frame.relation) for _ in self]
+        frames = [Frame(dialect, frame.relation, sketch=True) for _ in self]
         outputs = [
             m._outputs(Source(f, source.table), wanted) for m, f in zip(self.values(), frames, strict=True)
         ]
@@ -166,7 +170,7 @@ def _merged(dialect: Dialect, group: Sql, values: Sequence[Sql]) -> Sql:
         return join(_merged(dialect, group, left), _merged(dialect, group, right))
     if alike and all(value == first for value in values):
         return first
-    if not any(value.find(exp.Column) for value in values):
+    if all(type(value) is exp.Literal or not value.find(exp.Column) for value in values):
         return dialect.pick(group, values)
     return b.switch(group, values)
 

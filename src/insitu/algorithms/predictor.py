@@ -16,7 +16,7 @@ from insitu.sql.dialects import dialect_named
 from insitu.sql.frame import Frame
 from insitu.sql.relation import Kind, Relation, table_named
 from insitu.tables.design import Design, Variable
-from insitu.tables.plan import with_positive_weights
+from insitu.tables.plan import check_numbers, with_positive_weights
 from insitu.tables.read import read
 from insitu.tables.spec import Names, names
 from insitu.tables.table import Table
@@ -69,6 +69,11 @@ class Predictor(Reported):
     @abstractmethod
     def design_(self) -> Design:
         """The columns that were used, and those that were left out."""
+
+    @property
+    def _inputs(self) -> Sequence[Variable]:
+        """The columns that scoring reads."""
+        return self.design_.columns
 
     @abstractmethod
     def _outputs(self, source: Source, wanted: Wanted) -> dict[str, Sql]: ...
@@ -132,6 +137,7 @@ class Predictor(Reported):
         with rows.engine.transaction(read_only=True):
             weights = None if weights is None else rows.column(weights)
             rows, _ = with_positive_weights(rows, weights)
+            check_numbers(rows, [*self._inputs, *([design.target] if design.target else [])])
             source = Source(Frame(rows.engine.dialect, rows.relation), rows)
             metrics = self._metrics
             outputs = self._outputs(source, Wanted(metrics.reads_probabilities, errors=metrics.reads_errors))
@@ -143,6 +149,7 @@ class Predictor(Reported):
 
     def _scored(self, table: Table, keep: Names | None, wanted: Wanted) -> Table:
         kept = table.columns if keep is None else [table.column(name) for name in names(keep)]
+        check_numbers(table, self._inputs)
         source = Source(Frame(table.engine.dialect, table.relation), table)
         return table.derive(_query(source.frame, self._outputs(source, wanted), kept, kept))
 

@@ -133,7 +133,7 @@ class Projection(Model[Axes]):
 
     def _held_out(self, summary: Summary) -> dict[str, Any]:
         """By Pythagoras, the error is the rows' squared lengths less those of their scores."""
-        axes, count, at = self.result_, self.n_components_, summary.positions()
+        axes, count, at = self.result_, self.n_components_, summary.design.positions
         both = summary.through(self.design_, axes.scores)
         columns = [count + at[name].start for name in self.feature_names_]
         lengths = (both.variance[columns] + (both.mean[columns] - axes.scores.centre) ** 2) / axes.scale**2

@@ -1,5 +1,6 @@
 """The `insitu` command."""
 
+import gc
 import os
 import sys
 import warnings
@@ -9,6 +10,7 @@ from insitu.errors import InsituError
 
 def main() -> None:
     """A user's mistake is one message and exit status 2. Ctrl-C is 130."""
+    gc.set_threshold(200_000)  # imports make many objects and no garbage
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         from insitu.cli.app import app

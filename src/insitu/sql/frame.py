@@ -32,6 +32,8 @@ class Frame:
     relation: Relation
     inputs: Sequence[Sql] = ()
     pretty: bool = False
+    sketch: bool = False
+    """A frame that is only read by `named` saves rendering its values, and may name equal ones twice."""
     _steps: dict[str, _Step] = field(default_factory=dict)
     _names: dict[str, str] = field(default_factory=dict)
     _sizes: Counter[int] = field(default_factory=Counter)
@@ -52,7 +54,7 @@ class Frame:
         """A reference to the number `value`, computed in an earlier stage than whatever uses it."""
         if name is None and isinstance(value, exp.Column):
             return value
-        text = self.dialect.render(value)
+        text = str(id(value)) if self.sketch else self.dialect.render(value)
         if name or text not in self._names:
             uses = _columns_in([value])
             stage = 1 + self._last_stage(uses)
@@ -150,4 +152,10 @@ class Frame:
 
 
 def _columns_in(trees: Iterable[Sql]) -> list[str]:
-    return list(dict.fromkeys(node.name for tree in trees for node in tree.find_all(exp.Column)))
+    return list(
+        dict.fromkeys(node.name for tree in trees for node in tree.dfs(_is_leaf) if type(node) is exp.Column)
+    )
+
+
+def _is_leaf(node: Sql) -> bool:
+    return type(node) is exp.Column

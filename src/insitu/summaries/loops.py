@@ -152,23 +152,29 @@ def strike_incomplete(x: Ints, complete: Bools, groups: Ints, seen: Floats, rows
 
 @compiled
 def add_grouped_products(
-    x: Ints, weights: Floats, weighted: bool, groups: Ints, origin: Floats, sums: Floats
+    x: Ints, weights: Floats, weighted: bool, groups: Ints, origin: Floats, sums: Floats, ordered: Floats
 ) -> None:
-    """sums[g] += w z z' for z = [1, x - origin[g]]. A group's origin is its first row."""
+    """sums[g] += w z z' for z = [1, x - origin[g]]. A group's origin is its first row.
+
+    Rows are first put in order of group, one column at a time, so that the jumping about stays in the cache.
+    """
     order, starts = sort_by_group(groups, len(sums))
-    z, wz, sorted_weights = _tile(len(x)), _tile(len(x) * weighted), weights[order] if weighted else weights
+    for j in range(len(x)):
+        column, line = column_at(x[j], len(groups)), ordered[j]
+        for r in range(len(order)):
+            line[r] = column[order[r]]
+    z, wz, ordered_weights = _tile(len(x)), _tile(len(x) * weighted), weights[order] if weighted else weights
     z[0] = 1
     for g in range(len(sums)):
         for first in range(starts[g], starts[g + 1], TILE):
-            rows = order[first : min(first + TILE, starts[g + 1])]
+            last = min(first + TILE, starts[g + 1])
             for j in range(len(x)):
-                column, line = column_at(x[j], len(groups)), z[j + 1]
                 if sums[g, 0, 0] == 0:
-                    origin[g, j] = column[rows[0]]
-                shift = origin[g, j]
-                for r in range(len(rows)):
-                    line[r] = column[rows[r]] - shift
-            _add_tile(z, wz, sorted_weights[first : first + len(rows)], weighted, sums[g])
+                    origin[g, j] = ordered[j, first]
+                column, line, shift = ordered[j, first:last], z[j + 1], origin[g, j]
+                for r in range(len(column)):
+                    line[r] = column[r] - shift
+            _add_tile(z, wz, ordered_weights[first:last], weighted, sums[g])
 
 
 @compiled

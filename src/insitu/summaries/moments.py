@@ -64,6 +64,8 @@ class Moments(Record, frozen=True):
     @property
     def variance(self) -> Floats:
         """The population variance of each column."""
+        if not self.n.ndim:
+            return self.scatter.diagonal() / (float(self.n) or 1.0)
         return _diagonal(self.scatter) / np.where(self.n > 0, self.n, 1)[..., None]
 
     @property

@@ -104,7 +104,9 @@ class _Kernel:
 
         loops.strike_incomplete(addresses(x), complete, groups, self.seen, self.rows)
         kept, is_weighted = _only(complete, groups), bool(self.request.weight)
-        loops.add_grouped_products(addresses(x), weights, is_weighted, kept, self.origin, self.sums)
+        loops.add_grouped_products(
+            addresses(x), weights, is_weighted, kept, self.origin, self.sums, workspace(len(x), len(kept) + 8)
+        )
 
     def _add_ungrouped(self, x: Floats, weights: Floats, complete: Bools) -> None:
         if not self.rows[0] and len(usable := np.flatnonzero(complete & _all_finite(x))):

@@ -115,7 +115,7 @@ class Dataset:
             )
         if not np.isfinite(moments.scatter).all():
             name = next(
-                n for n, at in summary.positions().items() if not np.isfinite(moments.variance[at]).all()
+                n for n, at in summary.design.positions.items() if not np.isfinite(moments.variance[at]).all()
             )
             raise DataError(f"{name!r} holds values too large to square. Divide it by a power of ten.")
         lost = float(moments.seen - moments.rows)

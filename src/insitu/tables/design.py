@@ -1,6 +1,7 @@
 """Which columns a model reads, and how each becomes a number or a code."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import TypeAlias
 
 from msgspec.structs import replace
@@ -119,7 +120,7 @@ class LeftOut(Record, frozen=True):
     reason: str
 
 
-class Design(Record, frozen=True):
+class Design(Record, frozen=True, dict=True):
     columns: tuple[Variable, ...]
     target: Variable | None = None
     weights: str | None = None
@@ -127,19 +128,28 @@ class Design(Record, frozen=True):
     by_name: bool = False
     """Whether the user named the columns, so that a constant one keeps its place."""
 
-    @property
+    @cached_property
     def numbers(self) -> list[Numeric]:
         return [column for column in self.columns if isinstance(column, Numeric)]
 
-    @property
+    @cached_property
     def categories(self) -> list[Category]:
         return [column for column in self.columns if isinstance(column, Category)]
 
-    @property
+    @cached_property
     def variables(self) -> list[Variable]:
         """The columns and the target, numbers first: the order of a frame's inputs."""
         every = [*self.columns, *([self.target] if self.target else [])]
         return sorted(every, key=lambda variable: isinstance(variable, Category))
+
+    @cached_property
+    def positions(self) -> dict[str, range]:
+        """Where each variable is in the moments, which have an indicator for each level."""
+        found, start = {}, 0
+        for variable in self.variables:
+            width = len(variable.levels) if isinstance(variable, Category) else 1
+            found[variable.name] = range(start, start := start + width)
+        return found
 
     @property
     def classes(self) -> Category:

@@ -27,7 +27,9 @@ class Census:
     rows: int = 0
     weight: float = 0
     distinct_numbers: int = 0
+    number_weight: float = 0
     word_weight: float = 0
+    """Beside other words, those that mark a missing value do not count."""
     has_fractions: bool = False
     words: tuple[str, ...] = ()
     """Examples of what is not a number, given only where most values are."""
@@ -43,7 +45,8 @@ class Census:
     def has_stray_words(self) -> bool:
         """Numbers with a few words among them; but a short code list such as 2, 3, 4, 5more is a category."""
         measured = self.has_fractions or self.distinct_numbers > 12
-        return 0 < self.word_weight <= (0.25 if measured else 0.02) * self.weight
+        is_slip = self.word_weight == 1 and self.number_weight > 3
+        return is_slip or 0 < self.word_weight <= self.number_weight / (3 if measured else 50)
 
 
 def census(
@@ -58,9 +61,17 @@ def census(
         for position, *facts, first_word, last_word, value, n in table.engine.fetch(query):
             name = names[position]
             if value is None:
-                distinct, rows, total, numbers, words, fractions = (fact or 0 for fact in facts)
+                distinct, rows, total, numbers, numeric, words, fractions = (fact or 0 for fact in facts)
                 examples = tuple(word for word in dict.fromkeys((first_word, last_word)) if word is not None)
-                counts = (int(distinct), int(rows), float(total), int(numbers), float(words), bool(fractions))
+                counts = (
+                    int(distinct),
+                    int(rows),
+                    float(total),
+                    int(numbers),
+                    float(numeric),
+                    float(words),
+                    bool(fractions),
+                )
                 found[name] = Census(*counts, examples, found[name].levels)
             elif (level := as_kind(value, table.schema[name])) is not None:
                 found[name].levels[level] = found[name].levels.get(level, 0) + n
@@ -110,13 +121,14 @@ def _report(counts: Sql, wanted: list[tuple[int, bool]], table: Table) -> Sql:
         "all_rows": b.call("SUM", b.column("rows")),
         "weight": b.call("SUM", n),
         "numbers": b.call("COUNT", b.when(is_number, n)),
-        "words": b.call("SUM", b.when(is_number, null, n)),
+        "numeric": b.call("SUM", b.when(is_number, n)),
+        "words": b.call("COALESCE", *(b.call("SUM", b.when(b.is_known(one), n)) for one in (telling, word))),
         "fractions": b.call("COUNT", b.when(dialect.matches(value, FRACTION), n)),
         "first_word": b.call("COALESCE", b.call("MIN", telling), b.call("MIN", word)),
         "last_word": b.call("MAX", word),
     }
     fact = {name: b.column(name) for name in facts}
-    mostly_numbers = b.at_most(b.times(fact["words"], b.integer(4)), fact["weight"])
+    mostly_numbers = b.at_most(b.times(fact["words"], b.integer(3)), fact["numeric"])
     told = [b.when(mostly_numbers, one) if name.endswith("_word") else one for name, one in fact.items()]
 
     copies = b.call("GREATEST", b.double(fact["all_rows"]), fact["weight"])

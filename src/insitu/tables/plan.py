@@ -1,6 +1,7 @@
 """Choosing a model's columns: what is a number, what is a category, and what is of no use."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -44,6 +45,15 @@ class Planner:
         self.passes = 0
 
     def plan(self) -> Plan:
+        try:
+            return self._plan()
+        except ColumnError:
+            # Without rows, columns have no types to speak of.
+            if self.table.engine.count(self.table.relation, 1):
+                raise
+            raise DataError("The table has no rows.") from None
+
+    def _plan(self) -> Plan:
         spec, needs = self.spec, self.needs
         if needs.target and spec.target is None:
             raise ParameterError(f"{self.title} needs a target: the column to predict.")
@@ -160,16 +170,15 @@ class Planner:
                 return Numeric(name, kind)
             if name in counted:
                 _refuse_stray_words(name, counted[name])
+                if not counted[name].distinct:
+                    raise ColumnError(f"The target {name!r} is missing in every row.")
             raise ColumnError(
                 f"{self.title} needs numbers in the target, but {name!r} is of type {kind}. "
                 "Cast it, or use a classifier: logistic, naive-bayes or tree."
             )
         values = counted[name]
         if not values.distinct:
-            empty = not self.table.engine.count(self.table.relation, 1)
-            raise DataError(
-                "The table has no rows." if empty else f"The target {name!r} is missing in every row."
-            )
+            raise ColumnError(f"The target {name!r} is missing in every row.")
         unrepeated = values.distinct > 0.5 * max(values.rows, values.weight)
         measured = values.distinct > FEW_CLASSES and (values.has_fractions or unrepeated)
         if kind in ("integer", "number") and measured and name not in self.spec.categorical:
@@ -222,6 +231,18 @@ def with_positive_weights(table: Table, weights: str | None) -> tuple[Table, int
     if least is not None and least < 0:
         raise DataError(f"Weights cannot be negative, but {weights!r} holds {least:g}.")
     return table.where(dialect.render(positive)) if kept < rows else table, rows - kept
+
+
+def check_numbers(table: Table, variables: Iterable[Variable]) -> None:
+    """Before scoring: text may stand where a model was fitted on numbers, if all of it is numbers."""
+    names = [table.column(variable.name) for variable in variables if isinstance(variable, Numeric)]
+    texts = [name for name in names if table.schema[name] == "text"]
+    for name, values in census(table, dict.fromkeys(texts, 0), set(), None).items():
+        if values.word_weight:
+            example = f" such as {listing(values.words)}" if values.words else ""
+            raise ColumnError(
+                f"The model needs numbers in {name!r}, but it holds text{example}. Correct those values."
+            )
 
 
 def check_has_columns(design: Design, title: str) -> None:

@@ -27,7 +27,7 @@ class Summary(Record, frozen=True):
     """Rows that were left out for a weight that is zero or missing."""
 
     def __post_init__(self) -> None:
-        width = sum(_width(variable) for variable in self.design.variables)
+        width = sum(map(len, self.design.positions.values()))
         require(self.moments.origin.shape == (width,), "the moments do not fit the columns")
 
     @property
@@ -41,13 +41,6 @@ class Summary(Record, frozen=True):
     @property
     def rows_dropped(self) -> int:
         return int(self.moments.seen - self.moments.rows) + self.unweighted_rows
-
-    def positions(self) -> dict[str, range]:
-        """Where each variable is in the moments."""
-        found, start = {}, 0
-        for variable in self.design.variables:
-            found[variable.name] = range(start, start := start + _width(variable))
-        return found
 
     def save(self, path: str | Path, replace: bool = False) -> None:
         documents.save(documents.wrap(KIND, self), path, replace)
@@ -101,7 +94,10 @@ class Summary(Record, frozen=True):
 
     def through(self, design: Design, forms: Forms) -> Moments:
         """The moments of a model's scoring forms on these rows, followed by those of the summary's numbers."""
-        own, positions = {variable.name: variable for variable in self.design.variables}, self.positions()
+        own, positions = (
+            {variable.name: variable for variable in self.design.variables},
+            self.design.positions,
+        )
         moments, count = self.moments, forms.numbers.width
         numbers = [positions[variable.name].start for variable in design.numbers]
         weights = np.zeros((forms.width, len(moments.origin)))
@@ -124,7 +120,10 @@ class Summary(Record, frozen=True):
 
     def _aligned(self, design: Design) -> Moments:
         """The moments as `design` lays them out. Levels that are new to this summary have no rows."""
-        own, positions = {variable.name: variable for variable in self.design.variables}, self.positions()
+        own, positions = (
+            {variable.name: variable for variable in self.design.variables},
+            self.design.positions,
+        )
         sources: list[int] = []
         for variable in design.variables:
             mine, start = own[variable.name], positions[variable.name].start
@@ -165,7 +164,3 @@ def joined(one: Design, other: Design) -> Design:
 
 def _holds(category: Category) -> str:
     return {"integer": "number", "time": "text", "other": "text"}.get(category.kind, category.kind)
-
-
-def _width(variable: Variable) -> int:
-    return len(variable.levels) if isinstance(variable, Category) else 1

@@ -21,7 +21,10 @@ class Training:
     def __init__(self, matrix: Matrix) -> None:
         self.matrix, self.data = matrix, matrix.data
         design, summary = self.data.design, matrix.summary
-        at, scanned = summary.positions(), {variable.name: variable for variable in summary.design.variables}
+        at, scanned = (
+            summary.design.positions,
+            {variable.name: variable for variable in summary.design.variables},
+        )
         # Where the request's z = [1, numbers, indicators], and the classes, are in the summary's moments.
         slots = [at[number.name].start for number in design.numbers]
         for category in (*design.categories, design.classes):

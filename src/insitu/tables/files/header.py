@@ -29,6 +29,7 @@ class Header:
     @property
     def names(self) -> list[str]:
         given = [unicodedata.normalize("NFC", re.sub(r"\s*[\r\n\0]\s*", " ", cell)) for cell in self.cells]
+        given = [re.sub("^'(?=[=@+-])", "", name) for name in given]
         return DUCKDB.distinct_names(name or f"column{i}" for i, name in enumerate(given, 1))
 
 

@@ -90,10 +90,13 @@ def _replaced(cell: Sql, pattern: str, replacement: str) -> Sql:
 
 
 def _text(cell: Sql) -> Sql:
-    """An accent is one character or two, depending on where it was typed. Both are the same label."""
-    return b.call(
-        "NULLIF", b.call("NFC_NORMALIZE", b.call("TRIM", cell, b.text(BLANKS + "\xa0"))), b.text("")
-    )
+    """An accent is one character or two, depending on where it was typed. Both are the same label.
+
+    The apostrophe that keeps `=1+1` from being a formula in a spreadsheet is not part of it either.
+    """
+    text = b.call("NFC_NORMALIZE", b.call("TRIM", cell, b.text(BLANKS + "\xa0")))
+    is_guarded = b.all_of([b.call("STARTS_WITH", cell, b.text("'")), sql_matches("'[=@+-](?s:.*)", cell)])
+    return b.call("NULLIF", b.when(is_guarded, b.call("SUBSTRING", text, b.integer(2)), text), b.text(""))
 
 
 TEXT = Spelling("(?s:.*)", _text, "text")
