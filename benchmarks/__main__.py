@@ -27,6 +27,10 @@ WORKLOADS = {
     "scoring": "workflow.scoring",
     "files": "files.csv",
     "service": "service.responsiveness",
+    "shapes": "shapes.on_duckdb",
+    "shapes-postgres": "shapes.on_postgres",
+    "placement": "placement.check",
+    "placement-calibration": "placement.calibrate",
     "memory": "process.memory",
     "start-up": "process.start_up",
 }

@@ -72,9 +72,10 @@ class Bench:
             self.missed.append(line)
 
 
-def timed(run: Callable[[], Any]) -> tuple[float, Any]:
-    gc.collect()
-    time.sleep(0.1)  # the last run's idle BLAS and OpenMP threads spin for a while
+def timed(run: Callable[[], Any], pause: bool = True) -> tuple[float, Any]:
+    if pause:
+        gc.collect()
+        time.sleep(0.1)  # the last run's idle BLAS and OpenMP threads spin for a while
     started = time.perf_counter()
     answer = run()
     return time.perf_counter() - started, answer
