@@ -51,7 +51,8 @@ class Table:
         return alike[0]
 
     def count(self) -> int:
-        return self.engine.count(self.relation)
+        with self.engine.transaction():
+            return self.engine.count(self.relation)
 
     def where(self, condition: str) -> "Table":
         """The rows that meet an SQL condition, in the engine's own dialect."""
@@ -111,7 +112,8 @@ class Table:
         write(self, path, replace)
 
     def rows(self) -> list[tuple[object, ...]]:
-        return list(self.engine.fetch(self.relation.select()))
+        with self.engine.transaction():
+            return list(self.engine.fetch(self.relation.select()))
 
     def to_arrow(self) -> "pa.Table":
         with self.engine.batches(self.relation.select()) as reader:
