@@ -98,12 +98,12 @@ def _grow(count: Count, design: Design, depth: int) -> Grown:
 
     def visit(tree: Tree, frontier: Ints) -> Iterator[Tally]:
         for tally in count(tree, frontier):
-            visits.append(Visit(_merged(tally, sizes), _paths(tree, tally.nodes, len(sizes))))
+            visits.append(Visit(_merged(tally, sizes, classes), _paths(tree, tally.nodes, len(sizes))))
             yield visits[-1].tally
 
     # The root is counted even if it is a leaf. The column that has most rows with a class stands for them all.
     root = next(iter(count(Tree.root(np.zeros(classes)), np.zeros(1, np.int64))))
-    first = Visit(_merged(root, sizes), np.full((1, len(sizes)), -1))
+    first = Visit(_merged(root, sizes, classes), np.full((1, len(sizes)), -1))
     totals = by_column_and_class(Visit(root, first.paths), classes).max(axis=0)
     tree = grow(
         lambda tree, frontier: visit(tree, frontier) if frontier[0] else [first.tally],
@@ -121,16 +121,23 @@ def by_column_and_class(visit: Visit, classes: int) -> Floats:
     return np.bincount(places, visit.tally.weights, lists * classes).reshape(lists, classes).astype(float)
 
 
-def _merged(tally: Tally, sizes: Ints) -> Tally:
+def _merged(tally: Tally, sizes: Ints, classes: int) -> Tally:
     """With each cell listed once, and no weight on missing values."""
-    is_new = np.ones(len(tally.codes) + 1, bool)
-    is_new[1:-1] = (np.diff(tally.codes) != 0) | (np.diff(tally.classes) != 0)
-    is_new[tally.starts] = True
-    firsts = np.flatnonzero(is_new[:-1])
-    starts, codes = np.searchsorted(firsts, tally.starts), tally.codes[firsts]
-    weights = np.add.reduceat(tally.weights, firsts)
-    weights[codes == np.repeat(np.tile(sizes, len(tally.nodes)), np.diff(starts))] = 0
-    return replace(tally, starts=starts, codes=codes, classes=tally.classes[firsts], weights=weights)
+    room = np.tile(sizes + 1, len(tally.nodes))
+    offsets = np.append(0, np.cumsum(room))
+    cells = (np.repeat(offsets[:-1], np.diff(tally.starts)) + tally.codes) * classes + tally.classes
+    if offsets[-1] * classes <= 4 * len(cells):
+        totals = np.bincount(cells, tally.weights)
+        cells = np.flatnonzero(totals)
+        weights = totals[cells]
+    else:
+        cells, repeats = np.unique(cells, return_inverse=True)
+        weights = np.bincount(repeats, tally.weights)
+    levels, labels = np.divmod(cells, classes)
+    starts = np.searchsorted(levels, offsets)
+    codes = levels - np.repeat(offsets[:-1], np.diff(starts))
+    known = codes < np.repeat(room - 1, np.diff(starts))
+    return Tally(tally.nodes, starts, codes.astype(np.int32), labels.astype(np.int32), weights * known * 1.0)
 
 
 def _paths(tree: Tree, nodes: Ints, columns: int) -> Ints:

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 from sqlglot import exp
 
 from insitu.algorithms.tree.methods import first_best
-from insitu.algorithms.tree.rules import Levels, _predicate as predicate
+from insitu.algorithms.tree.rules import Levels
+from insitu.algorithms.tree.rules import _predicate as predicate
 from insitu.errors import ColumnError, EngineError, did_you_mean, listing
 from insitu.language import commands
 from insitu.language.compiler import Compiler
@@ -73,8 +75,11 @@ def _source(compiler: Compiler, command: commands.DescribeRules) -> tuple[MateSe
             renaming = "" if is_as_named else f" AS {engine.render(b.identifier(name))}"
             columns.append(".".join(part.text for part in parts) + renaming)
     sql = f"{spell(query[: select.start])} SELECT {', '.join(columns)} {spell(select.source)}"
-    table = Table(engine, Relation.of_query(sql, engine.dialect))
-    return select, table
+    if select.tail:
+        # A stored table has no order, but a mistake in ORDER BY is still one.
+        ordered = [*query[: select.start], *replace(select, depth=1).rewritten()]
+        engine.schema(Relation(spell(ordered)))
+    return select, Table(engine, Relation.of_query(sql, engine.dialect))
 
 
 def _stored(compiler: Compiler, name: Name) -> Table:

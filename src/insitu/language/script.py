@@ -19,6 +19,7 @@ STRING, NAME, FILLER = "'", '"', "\0"
 EXCERPT = 70
 
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
+_NOT_TEXT = re.compile(r"[\x00\ud800-\udfff]")
 _CONTENT = re.compile(r"[^\s;]")
 _ATOMIC_BODY, _BODY_END = re.compile(r"(?i)\bbegin\s+atomic\b"), re.compile(r"(?i);\s*end\b")
 _MINING = re.compile(
@@ -71,8 +72,8 @@ def statements(script: str, dialect: Dialect) -> list[Statement]:
     skeleton, unclosed = _skeleton(script, flavour_of(dialect))
     if unclosed:
         raise error_at(script, len(skeleton), f"expected {unclosed} to close what opens here")
-    if FILLER in script:
-        raise error_at(script, script.index(FILLER), "expected text, but found a zero byte")
+    if stray := _NOT_TEXT.search(script):
+        raise error_at(script, stray.start(), f"expected UTF-8 text, but found {stray[0]!a}")
     return [
         Statement(script, start, skeleton[start:end].rstrip(), dialect) for start, end in _spans(skeleton)
     ]
