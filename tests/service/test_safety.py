@@ -390,3 +390,40 @@ def test_names_and_values_stay_text_in_downloads(ana):
     scoring = ana.finished(ana.ok("POST", f"/jobs/{job}/score", json={"source": source})["id"])["id"]
     header, first, *_ = csv.reader(io.StringIO(ana.get(f"/api/jobs/{scoring}/files/scores").text))
     assert (header[0], first) == ("'@x", ["0", "'=1+1", "'=1+1"])
+
+
+@pytest.mark.parametrize(
+    "junk", ["", "\0", "nan", "-1", "9" * 5000, "[" * 5000, '"\\ud800"', "a,,é/../\r\n"], ids=range(8)
+)
+def test_junk_in_any_field_is_no_server_error(service, ana, junk):
+    browser, job = service.browser(ana), ana.finished(ana.submit())["id"]
+    process = {
+        "action": "suggest",
+        "source": "example",
+        "algorithm": "linear",
+        "target": "price",
+        "column": "price",
+    }
+    others = [
+        "table",
+        "linear.alpha",
+        "by",
+        "weights",
+        "missing",
+        "mode",
+        "test_size",
+        "cv",
+        "key",
+        "split_seed",
+    ]
+    forms = [("/new", process | {"use": "price", name: junk}) for name in [*process, *others]]
+    forms += [(f"/jobs/{job}/score", {"action": "run", "source": junk, "keep": junk, "outputs": junk})]
+    forms += [(f"/jobs/{job}/shares", {"users": junk}), ("/data/uploads", {"file": junk})]
+    forms += [("/data/connections", dict.fromkeys(("id", "name", "address", "password"), junk))]
+    csrf = browser.csrf()
+    for path, fields in forms:
+        assert browser.post(path, data={"csrf": csrf, **fields}).status_code < 500, fields
+    for path in ("/new", "/jobs", "/data", "/setup", f"/jobs/{job}/sql"):
+        query = dict.fromkeys(("source", "like", "page", "edit", "code", "table", "done"), junk[:1000])
+        assert browser.get(path, params=query).status_code < 500
+    assert browser.get("/jobs", headers={"host": "[" + ascii(junk[:20])}).status_code < 500

@@ -46,7 +46,7 @@ def test_a_long_job_ages_past_new_short_ones():
 def test_the_percentage_rises_and_stops_short_of_the_end():
     live, seen = Live(estimate=100), []
     for _ in range(40):
-        live.started -= 10
+        live.started -= 10.1
         seen.append(live.percent())
     assert seen[:5] == [10, 20, 30, 40, 50]
     assert seen == sorted(seen)

@@ -35,8 +35,8 @@ Output: TypeAlias = Annotated[
 ]
 
 
-def _limit(text: str) -> Any:
-    return typer.Option(min=1, help=text)
+def _limit(text: str, least: int = 1) -> Any:
+    return typer.Option(min=least, help=text)
 
 
 def serve(
@@ -58,7 +58,7 @@ def serve(
     workers: Annotated[int, _limit("How many jobs run at once.")] = Settings.workers,
     policy: Annotated[Policy, typer.Option(help="Which queued job starts next.")] = Settings.policy,
     job_seconds: Annotated[float, _limit("A job's time limit.")] = Settings.job_seconds,
-    job_memory_mb: Annotated[int, _limit("A worker's memory limit.")] = Settings.job_memory_mb,
+    job_memory_mb: Annotated[int, _limit("A worker's memory limit.", 512)] = Settings.job_memory_mb,
     upload_mb: Annotated[int, _limit("The largest upload.")] = Settings.upload_mb,
     storage_mb: Annotated[int, _limit("For one user's uploads and results.")] = Settings.storage_mb,
     queue: Annotated[int, _limit("The most queued jobs.")] = Settings.queue,

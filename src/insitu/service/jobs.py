@@ -109,6 +109,7 @@ class Jobs:
         with self.store() as db:
             job: Any = find(db, Job, id)
             request = dict(job.request)
+        self.sources.check_storage(job.owner)
         try:
             if job.kind == "score":
                 return self._scoring(job.owner, request.pop("model"), s.Scoring(**request), folder)
@@ -141,7 +142,7 @@ class Jobs:
             elif job.state == "finished":
                 job.percent = 100
             elif job.state == "running" and (live := self.scheduler.live.get(job.id)):
-                job.stage, job.percent, job.seconds = live.stage, live.percent(), live.seconds
+                job.stage, job.percent, job.seconds = live.doing, live.percent(), live.seconds
         return jobs
 
     def detail(self, user: User, id: str) -> s.JobDetail:

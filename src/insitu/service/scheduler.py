@@ -36,6 +36,7 @@ class Live:
 
     estimate: float | None
     stage: str = "Starting"
+    fraction: float | None = None
     is_cancelled: bool = False
     started: float = field(default_factory=time.monotonic)
     _stage_started: float = field(default_factory=time.monotonic)
@@ -46,6 +47,7 @@ class Live:
         now = time.monotonic()
         if progress.stage != self.stage:
             self.stage, self._stage_started, self._stage_ends = progress.stage, now, 0
+        self.fraction = progress.fraction
         if progress.fraction:
             self._stage_ends = self._stage_started + (now - self._stage_started) / progress.fraction
 
@@ -53,14 +55,18 @@ class Live:
     def seconds(self) -> float:
         return time.monotonic() - self.started
 
+    @property
+    def doing(self) -> str:
+        return f"{self.stage}: {self.fraction:.0%}" if self.fraction else self.stage
+
     def percent(self) -> int:
         """The time so far, over the estimate or the end that this stage's pace points to, whichever is later.
 
-        Past 80% it slows, so that a job that overruns keeps moving, and it never goes back.
+        Past 60% it slows towards 95%, since neither can tell whether more passes follow. It never goes back.
         """
-        x = self.seconds / max(self.estimate or 10, self._stage_ends - self.started, 0.5)
-        self._share = max(self._share, x if x < 0.8 else 1 - 0.04 / (x - 0.6))
-        return min(int(100 * self._share), 99)
+        x = self.seconds / max(self.estimate or 10, self._stage_ends - self.started, 2)
+        self._share = max(self._share, x if x < 0.6 else 0.95 - 0.35**2 / (x - 0.25))
+        return int(100 * self._share)
 
 
 class Scheduler:

@@ -75,8 +75,8 @@ def new_process(visit: SignedIn, source: str = "example", like: str | None = Non
     earlier = like and visit.service.jobs.detail(visit.user, like).request
     if earlier and "algorithm" in earlier:
         sent = s.Fitting(**earlier)
-        table = visit.service.sources.columns(visit.user, sent.source, sent.table)
-        visit.form = _filled(sent, [column.name for column in table.columns])
+        table = choose_table(visit, sent.source, sent.table or "").info
+        visit.form = _filled(sent, [column.name for column in table.columns] if table else [])
     else:
         visit.form = FormData(source=source, target="price" if source == "example" else "")
     return _form(visit)

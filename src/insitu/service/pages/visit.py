@@ -70,11 +70,11 @@ class Visit:
         self.cookie = self.service.accounts.start_session(user)
 
     def text(self, name: str) -> str:
-        value = self.form.get(name)
-        return value if isinstance(value, str) else ""
+        return "".join(self.texts(name)[:1])
 
     def texts(self, name: str) -> list[str]:
-        return [value for value in self.form.getlist(name) if isinstance(value, str)]
+        """A browser sends a line break, as a spreadsheet's header may have, as CRLF."""
+        return [value.replace("\r\n", "\n") for value in self.form.getlist(name) if isinstance(value, str)]
 
     def listed(self, name: str) -> list[str]:
         """A field that holds a list with commas."""
