@@ -218,10 +218,10 @@ class KMeans(Model[Clustering]):
 
     def _score(self, frame: Frame, wanted: Wanted) -> dict[str, Sql]:
         nearest = self.result_.nearest
-        outputs = {"prediction": nearest.code(frame)}
-        if wanted.errors:
-            outputs["squared_error"] = b.total([b.times(gap, gap) for gap in nearest.gaps(frame)])
-        return outputs
+        if not wanted.errors:
+            return {"prediction": nearest.code(frame)}
+        squared = b.total([b.times(gap, gap) for gap in nearest.gaps(frame)])
+        return {"prediction": frame.let(nearest.code(frame)), "squared_error": squared}
 
     @property
     def _metrics(self) -> Distortion:

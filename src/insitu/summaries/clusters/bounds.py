@@ -1,6 +1,7 @@
 """The compiled kernel's bookkeeping: what a block remembers between passes, so that few rows are read again."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from insitu.summaries.clusters.nearest import Batch, Detail, Nearest
 from insitu.summaries.columns import addresses
 from insitu.summaries.request import Block
 from insitu.summaries.terms import Inputs
+
+NONE = np.empty((0, 0))
 
 
 @dataclass
@@ -25,16 +28,18 @@ class _Memory:
     centres: Floats
     odometer: Floats
     unit: float
-    counts: Floats
-    sums: Floats
+    totals: Floats
+    source: object = None
+    """The block's columns, held so that `x`, their addresses, stays valid."""
+    x: Ints | None = None
 
     @property
     def nbytes(self) -> int:
-        return sum(value.nbytes for value in vars(self).values() if isinstance(value, np.ndarray))
+        return sum(part.nbytes for part in (self.rows, self.labels, self.due, self.centres, self.totals))
 
 
 class BoundedSums:
-    """Sums are laid out as `loops.add_sums` wants: by fours of columns, with a last cluster for no label."""
+    """Arrays are padded to fours of columns, and have a last line for the rows without a label."""
 
     def __init__(
         self, nearest: Nearest, weight: Inputs | None, batch: Batch | None, series: int, detail: Detail
@@ -46,10 +51,8 @@ class BoundedSums:
         self.placing = origin, stretch
         size, width = self.centres.shape
         self.padded = np.pad(self.centres, [(0, 1), (0, -width % 4)])
-        self.about = self.padded.reshape(size + 1, -1, 4).swapaxes(0, 1).copy()
-        self.zeros = np.zeros_like(self.about)
-        self.counts, self.silhouettes = np.zeros((size + 1, 2)), np.zeros(size)
-        self.sums = np.zeros((len(self.about), size + 1, 8))
+        self.totals, self.squares = np.zeros((size + 1, 2 + self.padded.shape[1])), np.zeros_like(self.padded)
+        self.silhouettes = np.zeros(size)
         self.key = f"clusters {series} {batch and batch.number}"
         hashing = batch and (batch.count, batch.mixing.tobytes())
         self.coordinates = self.space.numbers.indices, origin.tobytes(), stretch.tobytes(), hashing
@@ -57,39 +60,34 @@ class BoundedSums:
         self._scorings: dict[float, tuple[loops.Singles, loops.Singles]] = {}
 
     def add(self, block: Block, weights: Floats) -> None:
-        x, kept = self.space.numbers.values(block.columns), block.scratch.get(self.key)
+        columns, kept = block.columns, block.scratch.get(self.key)
         memory = kept if kept and kept.signature == self.signature else self._blank(block)
-        table = addresses(x), x.shape[1], *self.placing
+        if memory.x is None or memory.source is not columns:
+            memory.source, memory.x = columns, addresses(columns)[list(self.space.numbers.indices)]
+        rows = memory.x, columns.shape[1], *self.placing, weights, memory.rows
         loops.advance(memory.odometer[:-1], memory.centres, self.centres, memory.unit)
-        bounds = memory.odometer, memory.labels, memory.due
-        moved, new, former = loops.reassign(
-            *table, memory.rows, self.centres, memory.unit, *self._scoring(memory.unit), *bounds
-        )
-        # The seeding's centres are new in every pass, so only Lloyd's iterations are worth remembering.
-        if self.detail == "means" or memory is kept:
-            loops.add_sums(*table, moved, new, weights, 1.0, self.zeros, memory.counts, memory.sums)
-            if memory is kept:
-                loops.add_sums(*table, moved, former, weights, -1.0, self.zeros, memory.counts, memory.sums)
-                emptied = memory.counts[:, 0] == 0
-                memory.counts[emptied] = memory.sums[:, emptied] = 0
-            block.scratch[self.key] = memory
+        state = memory.odometer, memory.labels, memory.due, memory.totals if memory is kept else NONE
+        loops.reassign(*rows, self.centres, memory.unit, *self._scoring(memory.unit), *state)
         if self.detail == "means":
-            self.counts += memory.counts
-            self.sums[..., :4] += memory.sums
+            # The seeding's centres are new in every pass, so only Lloyd's iterations are worth remembering.
+            if memory is not kept:
+                loops.add_sums(*rows, memory.labels, np.zeros_like(self.padded), memory.totals, NONE)
+                block.scratch[self.key] = memory
+            self.totals += memory.totals
         else:
-            loops.add_sums(
-                *table, memory.rows, memory.labels, weights, 1.0, self.about, self.counts, self.sums
-            )
+            loops.add_sums(*rows, memory.labels, self.padded, self.totals, self.squares)
         if self.detail == "silhouette":
-            loops.add_silhouettes(*table, memory.rows, weights, self.centres, self.silhouettes)
+            loops.add_silhouettes(*rows, self.centres, self.silhouettes)
 
     def result(self) -> tuple[Floats, Floats, Floats, Floats, Floats]:
-        size, width = self.centres.shape
-        sums, squares = (
-            part.swapaxes(0, 1).reshape(size + 1, -1)[:size, :width]
-            for part in np.split(self.sums, 2, axis=2)
+        totals, width = self.totals[:-1], self.centres.shape[1]
+        return (
+            totals[:, 0],
+            totals[:, 1],
+            totals[:, 2 : 2 + width],
+            self.squares[:-1, :width],
+            self.silhouettes,
         )
-        return self.counts[:size, 0], self.counts[:size, 1], sums, squares, self.silhouettes
 
     def _blank(self, block: Block) -> _Memory:
         rows, size, reach = self._rows(block), len(self.centres), float(abs(self.centres).max())
@@ -101,13 +99,12 @@ class BoundedSums:
             self.centres.copy(),
             np.zeros(size + 1),
             1 / reach if reach > 1e-300 else 1.0,
-            np.zeros_like(self.counts),
-            self.zeros.copy(),
+            np.zeros_like(self.totals),
         )
 
     def _rows(self, block: Block) -> Ints:
         if self.batch is None:
-            return np.arange(block.columns.shape[1], dtype=np.uint32)
+            return _every_row(block.columns.shape[1])
         key = f"batches {hash(self.coordinates)}"
         if key not in block.scratch:
             block.scratch[key] = self.batch.parts(self.space.values(block.columns)).astype(np.float32)
@@ -117,7 +114,12 @@ class BoundedSums:
         """-2 c and |c|^2 in single precision, padded to whole tiles with centres that cannot win."""
         if unit not in self._scorings:
             centres, spare = self.padded[:-1] * unit, (0, -len(self.centres) % 3)
-            weights = np.pad(-2 * centres, [spare, (0, 0)])
+            slopes = np.pad(-2 * centres, [spare, (0, 0)])
             lengths = np.pad((centres**2).sum(axis=1), spare, constant_values=np.inf)
-            self._scorings[unit] = weights.astype(np.float32), lengths.astype(np.float32)
+            self._scorings[unit] = slopes.astype(np.float32), lengths.astype(np.float32)
         return self._scorings[unit]
+
+
+@lru_cache(maxsize=2)
+def _every_row(count: int) -> Ints:
+    return np.arange(count, dtype=np.uint32)

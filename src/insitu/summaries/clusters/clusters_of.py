@@ -80,7 +80,8 @@ class ClustersOf(Request[Clusters], frozen=True):
             sums += [*map(total, gaps), *(total(b.times(gap, gap)) for gap in gaps)]
         if self.detail == "silhouette" and size > 1:
             sums.append(total(self._silhouette(frame)))
-        keys = [(nearest.code(frame), size)]
+        code = nearest.code(frame)
+        keys = [(code if self.detail == "means" else frame.let(code), size)]
         found = np.hstack([fetch_grouped(frame, fetch, some, keys) for some in chunks(sums, MOST_AGGREGATES)])
         found = np.pad(found, [(0, 0), (0, 2 * width + 3 - len(sums))])
         return Clusters(
@@ -88,11 +89,8 @@ class ClustersOf(Request[Clusters], frozen=True):
         )
 
     def _silhouette(self, frame: Frame) -> Sql:
-        squares, code, number = (
-            self.nearest.squared_distances(frame),
-            self.nearest.code(frame),
-            frame.dialect.number,
-        )
+        squares, code = self.nearest.squared_distances(frame), frame.let(self.nearest.code(frame))
+        number = frame.dialect.number
         others = (b.when(b.unequal(code, b.integer(a)), square) for a, square in enumerate(squares))
         first, second = (frame.let(b.call("SQRT", b.call("LEAST", *some))) for some in (squares, others))
         return b.when(b.greater(second, number(0)), b.over(b.minus(second, first), second), number(0))

@@ -36,21 +36,21 @@ def advance(odometer: Floats, before: Floats, centres: Floats, unit: float) -> N
 
 
 @compiled
-def _products(z: Singles, weights: Singles, a: int, scores: Singles) -> None:
-    """scores[i] += weights[a + i] @ z for three centres, four columns at a time."""
-    for j in range(0, weights.shape[1], 4):
-        u0, u1, u2, u3 = weights[a, j], weights[a, j + 1], weights[a, j + 2], weights[a, j + 3]
+def _products(z: Singles, slopes: Singles, a: int, scores: Singles) -> None:
+    """scores[i] += slopes[a + i] @ z for three centres, four columns at a time."""
+    for j in range(0, slopes.shape[1], 4):
+        u0, u1, u2, u3 = slopes[a, j], slopes[a, j + 1], slopes[a, j + 2], slopes[a, j + 3]
         v0, v1, v2, v3 = (
-            weights[a + 1, j],
-            weights[a + 1, j + 1],
-            weights[a + 1, j + 2],
-            weights[a + 1, j + 3],
+            slopes[a + 1, j],
+            slopes[a + 1, j + 1],
+            slopes[a + 1, j + 2],
+            slopes[a + 1, j + 3],
         )
         w0, w1, w2, w3 = (
-            weights[a + 2, j],
-            weights[a + 2, j + 1],
-            weights[a + 2, j + 2],
-            weights[a + 2, j + 3],
+            slopes[a + 2, j],
+            slopes[a + 2, j + 1],
+            slopes[a + 2, j + 2],
+            slopes[a + 2, j + 3],
         )
         lines = z[j * TILE :]
         for r in range(TILE):
@@ -61,11 +61,11 @@ def _products(z: Singles, weights: Singles, a: int, scores: Singles) -> None:
 
 
 @compiled
-def _two_nearest(z: Singles, weights: Singles, lengths: Singles, scores: Singles, found: Singles) -> None:
+def _two_nearest(z: Singles, slopes: Singles, lengths: Singles, scores: Singles, found: Singles) -> None:
     """The lines of `found` become: the two least of |c|^2 - 2 c'z, the centre of the least, and |z|^2."""
     for r in range(TILE):
         found[r], found[TILE + r], found[2 * TILE + r], found[3 * TILE + r] = np.inf, np.inf, 0, 0
-    for j in range(weights.shape[1]):
+    for j in range(slopes.shape[1]):
         line = z[j * TILE :]
         for r in range(TILE):
             found[3 * TILE + r] += line[r] * line[r]
@@ -73,12 +73,12 @@ def _two_nearest(z: Singles, weights: Singles, lengths: Singles, scores: Singles
         l0, l1, l2 = lengths[a], lengths[a + 1], lengths[a + 2]
         for r in range(TILE):
             scores[r], scores[TILE + r], scores[2 * TILE + r] = l0, l1, l2
-        _products(z, weights, a, scores)
+        _products(z, slopes, a, scores)
         for r in range(TILE):
             best, second, label = found[r], found[TILE + r], found[2 * TILE + r]
             for i in range(3):
                 score = scores[i * TILE + r]
-                loser = best if score < best else score
+                loser = score if score > best else best
                 second = loser if loser < second else second
                 label = np.float32(a + i) if score < best else label
                 best = score if score < best else best
@@ -160,50 +160,62 @@ def _doubtful(odometer: Floats, labels: Ints, due: Singles) -> Ints:
 
 
 @compiled
+def _move(z: Floats, weight: float, former: int, label: int, totals: Floats) -> None:
+    """Take a row from one cluster's totals to another's. A cluster that is left empty keeps no rounding error."""
+    totals[former, 0], totals[label, 0] = totals[former, 0] - 1, totals[label, 0] + 1
+    totals[former, 1], totals[label, 1] = totals[former, 1] - weight, totals[label, 1] + weight
+    for j in range(len(z)):
+        totals[former, 2 + j] -= weight * z[j]
+    for j in range(len(z)):
+        totals[label, 2 + j] += weight * z[j]
+    if totals[former, 0] == 0:
+        totals[former] = 0
+
+
+@compiled
 def reassign(
     x: Ints,
     height: int,
     origin: Floats,
     stretch: Floats,
+    weights: Floats,
     rows: Ints,
     centres: Floats,
     unit: float,
-    weights: Singles,
+    slopes: Singles,
     lengths: Singles,
     odometer: Floats,
     labels: Ints,
     due: Singles,
-) -> tuple[Ints, Ints, Ints]:
-    """Relabel the rows that are due. Returns those that changed, with their new and their former labels.
+    totals: Floats,
+) -> None:
+    """Relabel the rows that are due. Unless `totals` is empty, correct it while they are still in the cache.
 
     Bounds and scores are in multiples of 1 / `unit`, which keeps them in the range of single precision.
-    `weights` is -2 c and `lengths` is |c|^2, padded.
+    `slopes` is -2 c and `lengths` is |c|^2, padded.
     """
     doubtful = _doubtful(odometer, labels, due)
-    z, exact = np.zeros(weights.shape[1] * TILE, np.float32), np.empty(len(x))
+    z, exact = np.zeros(slopes.shape[1] * TILE, np.float32), np.empty(len(x))
     scores, found = np.empty(3 * TILE, np.float32), np.empty(4 * TILE, np.float32)
-    margins, at = np.empty(TILE, np.float32), np.empty(TILE, np.uint32)
-    former, differs = labels.copy(), np.zeros(len(labels) + -len(labels) % 8, np.uint8)
+    margins, at, former = np.empty(TILE, np.float32), np.empty(TILE, np.uint32), np.empty(TILE, np.uint16)
     for first in range(0, len(doubtful), TILE):
         tile = doubtful[first : first + TILE]
         for r in range(len(tile)):
-            at[r] = rows[tile[r]]
+            at[r], former[r] = rows[tile[r]], labels[tile[r]]
         _load(x, height, at[: len(tile)], origin, stretch, unit, z)
-        _two_nearest(z, weights, lengths, scores, found)
+        _two_nearest(z, slopes, lengths, scores, found)
         for r in range(len(tile) if _margins(found, len(x), margins) else 0):
             if not 0 < margins[r] < np.inf:
                 _row(x, height, at[r], origin, stretch, exact)
                 found[2 * TILE + r], nearest, second = _exactly(exact, centres)
                 margins[r] = (second * (1 - ROUNDING) - nearest) * unit if second < np.inf else np.inf
         for r in range(len(tile)):
-            margins[r] = (odometer[np.uint16(found[2 * TILE + r])] + margins[r]) * (1 - 2 * ROUNDING)
-        for r in range(len(tile)):
-            i, label, reading = tile[r], np.uint16(found[2 * TILE + r]), margins[r]
-            labels[i], due[i] = label, reading
-    for i in range(len(labels)):
-        differs[i] = labels[i] != former[i]
-    changed = _positions(differs)
-    return rows[changed], labels[changed], former[changed]
+            i, label = tile[r], np.uint16(found[2 * TILE + r])
+            labels[i], due[i] = label, (odometer[label] + margins[r]) * (1 - 2 * ROUNDING)
+        for r in range(len(tile) if len(totals) else 0):
+            if found[2 * TILE + r] != former[r]:
+                _row(x, height, at[r], origin, stretch, exact)
+                _move(exact, weights[at[r]] if len(weights) else 1.0, former[r], labels[tile[r]], totals)
 
 
 @compiled_exactly
@@ -212,43 +224,47 @@ def add_sums(
     height: int,
     origin: Floats,
     stretch: Floats,
+    weights: Floats,
     rows: Ints,
     labels: Ints,
-    weights: Floats,
-    sign: float,
     about: Floats,
-    counts: Floats,
-    sums: Floats,
+    totals: Floats,
+    squares: Floats,
 ) -> None:
-    """counts[a] += 1 and w; and with g = z - about[a], sums[j / 4, a] += w g, and if there is room, w g^2.
+    """With g = z - about[a]: totals[a] += [1, w, w g], and unless it is empty, squares[a] += w g^2.
 
-    Four columns at a time hide the wait for a sum that the last row has just changed.
+    Four columns at a time hide the wait for a sum that the last row has just changed. Arrays are padded to fours.
     """
-    w, last, with_squares = np.empty(len(rows)), len(x) - 1, sums.shape[2] == 8
+    w, last, with_squares = np.empty(len(rows)), len(x) - 1, len(squares) > 0
     for r in range(len(rows)):
-        w[r] = sign * weights[rows[r]] if len(weights) else sign
-        counts[labels[r], 0] += sign
-        counts[labels[r], 1] += w[r]
+        w[r] = weights[rows[r]] if len(weights) else 1.0
+        totals[labels[r], 0] += 1
+        totals[labels[r], 1] += w[r]
     for j in range(0, len(x), 4):
         j1, j2, j3 = min(j + 1, last), min(j + 2, last), min(j + 3, last)
         x0, x1 = column_at(x[j], height), column_at(x[j1], height)
         x2, x3 = column_at(x[j2], height), column_at(x[j3], height)
         o0, o1, o2, o3 = origin[j], origin[j1], origin[j2], origin[j3]
         s0, s1, s2, s3 = stretch[j], stretch[j1], stretch[j2], stretch[j3]
-        c, out = about[j // 4], sums[j // 4]
+        c, sums = about[:, j : j + 4].copy(), np.zeros((len(about), 8))
         for r in range(len(rows)):
             i, a, weight = rows[r], labels[r], w[r]
             g0, g1 = (x0[i] - o0) * s0 - c[a, 0], (x1[i] - o1) * s1 - c[a, 1]
             g2, g3 = (x2[i] - o2) * s2 - c[a, 2], (x3[i] - o3) * s3 - c[a, 3]
-            out[a, 0] += weight * g0
-            out[a, 1] += weight * g1
-            out[a, 2] += weight * g2
-            out[a, 3] += weight * g3
+            sums[a, 0] += weight * g0
+            sums[a, 1] += weight * g1
+            sums[a, 2] += weight * g2
+            sums[a, 3] += weight * g3
             if with_squares:
-                out[a, 4] += weight * g0 * g0
-                out[a, 5] += weight * g1 * g1
-                out[a, 6] += weight * g2 * g2
-                out[a, 7] += weight * g3 * g3
+                sums[a, 4] += weight * g0 * g0
+                sums[a, 5] += weight * g1 * g1
+                sums[a, 6] += weight * g2 * g2
+                sums[a, 7] += weight * g3 * g3
+        for a in range(len(sums)):
+            for q in range(4):
+                totals[a, 2 + j + q] += sums[a, q]
+                if with_squares:
+                    squares[a, j + q] += sums[a, 4 + q]
 
 
 @compiled
@@ -257,8 +273,8 @@ def add_silhouettes(
     height: int,
     origin: Floats,
     stretch: Floats,
-    rows: Ints,
     weights: Floats,
+    rows: Ints,
     centres: Floats,
     sums: Floats,
 ) -> None:

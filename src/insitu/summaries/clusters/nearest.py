@@ -67,7 +67,7 @@ class Nearest(Record, frozen=True):
         least = frame.dialect.finite(b.call("LEAST", *costs) if len(costs) > 1 else costs[0])
         # Only PostgreSQL computes the subject of a CASE once, and there a further stage is dear.
         least = frame.let(least) if frame.dialect.columnar else least
-        return frame.let(b.case(((cost, b.integer(i)) for i, cost in enumerate(costs)), subject=least))
+        return b.case(((cost, b.integer(i)) for i, cost in enumerate(costs)), subject=least)
 
     def squared_distances(self, frame: Frame) -> list[Sql]:
         z, number = self.space.sql(frame), frame.dialect.number
@@ -76,18 +76,19 @@ class Nearest(Record, frozen=True):
 
     def gaps(self, frame: Frame) -> list[Sql]:
         """z less its nearest centre."""
-        code, dialect = self.code(frame), frame.dialect
+        code, dialect = frame.let(self.code(frame)), frame.dialect
         own = (dialect.pick(code, [dialect.number(c) for c in column]) for column in self._flushed().T)
         return [frame.let(b.minus(z, c)) for z, c in zip(self.space.sql(frame), own, strict=True)]
 
     def _ranks(self, frame: Frame) -> list[Sql]:
-        """|c|^2 - 2 c'z, which is the squared distance less |z|^2."""
-        z, number = self.space.sql(frame), frame.dialect.number
+        """Each squared distance less the first: (c - c0)'(c + c0) - 2 (c - c0)'z."""
+        z, number, (first, *others) = self.space.sql(frame), frame.dialect.number, self._flushed()
         ranks = []
-        for centre in self._flushed():
-            terms = [b.times(x, number(-2 * c)) for x, c in zip(z, centre, strict=True)]
-            ranks.append(frame.let(b.total([number(centre @ centre), *terms])))
-        return ranks
+        for centre in others or [first]:
+            terms = [b.times(x, number(-2 * gap)) for x, gap in zip(z, centre - first, strict=True)]
+            ranks.append(frame.let(b.total([number((centre - first) @ (centre + first)), *terms])))
+        # The first is 0, but must be missing when the others are.
+        return [b.minus(ranks[0], ranks[0]), *ranks][: self.size]
 
     def _is_crowded(self) -> bool:
         lengths = (self.centres**2).sum(axis=1)
