@@ -27,6 +27,8 @@ from insitu.tables.spec import Needs
 CHARTED = 40
 # A coefficient takes part in a separation if the last step moved it by this share of the most that it moved any.
 ESCAPING = 1e-4
+# Or if the separation leaves its effect on the log odds with a standard error this large.
+UNDETERMINED = 1e3
 
 
 class Curve(Record, frozen=True):
@@ -99,6 +101,7 @@ class LogisticRegression(Classifier[Logits]):
         if found.escape is not None:
             moves = abs(np.column_stack([found.escape @ at_zero, found.escape[:, 1:] * spread]))
             escaping = moves > ESCAPING * moves[:, 1:].max()
+            escaping[:, 1:] |= variances[:, 1:] * spread**2 > UNDETERMINED**2
         errors = np.sqrt(np.where((variances > 0) & ~escaping & (not self.alpha), variances, np.nan))
         confusion, curves = training.ranking(found.coef)
         return Logits(

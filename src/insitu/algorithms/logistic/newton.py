@@ -16,7 +16,9 @@ CONVERGED = 1e-7
 # The gain that a step promises is negligible below this share of one row's weight, or of the total.
 NEGLIGIBLE_OF_A_ROW, NEGLIGIBLE_OF_ALL = 1e-9, 1e-13
 FIRST_RADIUS = 3.0
-ROUNDING = 1e-12
+# A gain that has dwindled to the negligible is still far above one that is only rounding error.
+NOISE = 1e-4
+ROUNDING = 1e-10
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,8 @@ class Problem:
             # Near a maximum the gain falls quadratically. If it only dwindles, either rounding has the last
             # word, or some rows' log odds are growing by 1 a step for ever.
             stalled = 0.1 * promised < gain <= negligible
-            escapes = stalled and not self.alpha and size * size * self.rows > 0.25
+            is_long = size * size * self.rows > 0.25 and gain > NOISE * negligible
+            escapes = stalled and is_long and not self.alpha
             if passes and (size <= CONVERGED or stalled) and not escapes:
                 loss = point.loss - float(np.vdot(point.gradient, step)) + gain / 2
                 return Solution(coef + step, loss, root @ root.T, passes, True)
@@ -75,9 +78,11 @@ class Problem:
             while passes < most_iterations:
                 passes += 1
                 trial = self.evaluate(coef + share * step)
-                if self._objective(coef + share * step, trial) <= before + ROUNDING * (before + self.n):
+                fall = before - self._objective(coef + share * step, trial)
+                if fall >= -ROUNDING * (before + self.n):
                     coef, point, promised = coef + share * step, trial, gain
-                    radius = max(radius, 2 * share * reach)
+                    as_foreseen = fall > 0.99 * gain * share * (1 - share / 2) and share < 0.1
+                    radius = max(radius, (50 if as_foreseen else 2) * share * reach)
                     break
                 share /= 3
                 radius = share * reach
