@@ -73,5 +73,5 @@ def small_tables(draw, fewest_rows=0):
     kinds = draw(st.lists(st.sampled_from(_KINDS), min_size=2, max_size=6))
     row = st.tuples(*(st.sampled_from([*values, None]) for _, values in kinds))
     rows = draw(st.lists(row, min_size=fewest_rows, max_size=30))
-    names = ["mate", "gain", "entro", "depth", "model"][: len(kinds) - 1] + ["y"]
+    names = [*["mate", "gain", "entro", "depth", "model"][: len(kinds) - 1], "y"]
     return pa.table({name: pa.array([r[i] for r in rows], kinds[i][0]) for i, name in enumerate(names)})

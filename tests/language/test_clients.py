@@ -130,7 +130,8 @@ def test_the_worked_example_from_psql(psql):
     result = psql(
         f"CALL insitu.run($${GAINS}$$);\nSELECT count(*), sum(count) FROM gains;\n"
         f"BEGIN; CALL insitu.run($${RULES}$$); FETCH ALL FROM insitu; COMMIT;\n"
-        f"SELECT insitu.compile($$SELECT DISTINCT round(Gain(*)::numeric, 6) {GAINS.partition('gains')[2]} ORDER BY 1$$) \\gexec"
+        f"SELECT insitu.compile($$SELECT DISTINCT round(Gain(*)::numeric, 6) "
+        f"{GAINS.partition('gains')[2]} ORDER BY 1$$) \\gexec"
     )
     rules = ["|".join(map(str, rule)) for rule in EXPECTED_RULES]
     lines = ["insitu", "14|24", "insitu", *rules, "0.188722", "0.655639", "1.000000"]

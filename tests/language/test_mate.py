@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pytest import approx
 
 from insitu.errors import EngineError, LimitError
 from insitu.language import rollup
@@ -19,7 +18,7 @@ def assert_as_defined(found, rows, depth=None):
     assert len(found) == len(mated(rows, depth))
     measured = {(tuple(i for i, v in enumerate(row[:-4]) if v is not None), *row[-2:]) for row in found}
     for subset, *pair in measured:
-        assert pair == approx(metrics(rows, subset), abs=1e-10)
+        assert pair == pytest.approx(metrics(rows, subset), abs=1e-10)
 
 
 def test_the_worked_example(db):
@@ -53,7 +52,7 @@ def test_more_conditions_than_cube_takes(db, width, depth):
     assert Counter({row[:-3]: row[-3] for row in found}) == mated(rows, depth)
     for *values, _, _, entro, gain in found[:: len(found) // 50]:
         subset = [i for i, value in enumerate(values) if value is not None]
-        assert (entro, gain) == approx(metrics(rows, subset), abs=1e-10)
+        assert (entro, gain) == pytest.approx(metrics(rows, subset), abs=1e-10)
 
 
 def test_the_roll_up_for_engines_that_cannot_share_a_step(local, monkeypatch):
@@ -63,7 +62,7 @@ def test_the_roll_up_for_engines_that_cannot_share_a_step(local, monkeypatch):
         rollup, "flavour_of", lambda _: type(flavour)(**vars(flavour) | {"materializes": False})
     )
     monkeypatch.setattr(rollup, "MOST_GROUPING_SETS", 0)
-    monkeypatch.setattr("insitu.language.mate.mate_query", rollup.mate_query.__wrapped__)
+    monkeypatch.setattr("insitu.language.rewrite.mate_query", rollup.mate_query.__wrapped__)
     table = local.sql(grouped("symptoms", ["headache", "aches", "flu"]))
     assert "MATERIALIZED" not in table.sql
     assert sorted(table.rows(), key=str) == expected

@@ -1,7 +1,6 @@
 import json
 
 import pytest
-from pytest import approx
 
 import insitu
 from insitu.algorithms.registry import ALGORITHMS, algorithm_named
@@ -37,7 +36,7 @@ def test_every_algorithm_gives_what_python_gives(db, name):
     )
     measures = {key: value for key, value in model.evaluate(source).items() if isinstance(value, int | float)}
     [evaluated] = db.sql(f"SELECT * FROM EVALUATE(m, {table})").to_arrow().to_pylist()
-    assert {key: evaluated[key] for key in measures} == approx(measures)
+    assert {key: evaluated[key] for key in measures} == pytest.approx(measures)
     assert_close(db.sql("DESCRIBE MODEL m").to_arrow().to_pydict(), model.table().to_columns())
     db.sql("DROP MODEL m")
     assert db.rows("SHOW MODELS") == []
@@ -63,7 +62,7 @@ def test_every_algorithm_gives_what_python_gives(db, name):
 )
 def test_table_functions_stand_wherever_a_table_does(points, statement, expected):
     points.sql(LINE)
-    assert [value for (value,) in points.rows(statement)] == approx(expected)
+    assert [value for (value,) in points.rows(statement)] == pytest.approx(expected)
 
 
 def test_a_model_is_replaced_only_on_request_and_only_by_a_good_one(points):
@@ -73,9 +72,9 @@ def test_a_model_is_replaced_only_on_request_and_only_by_a_good_one(points):
     with pytest.raises(insitu.InsituError, match="no rows"):
         points.sql(LINE.replace("CREATE", "CREATE OR REPLACE") + " WHERE x > 9")
     points.sql("CREATE MODEL IF NOT EXISTS line USING pca AS SELECT x, y FROM points")
-    assert points.database.load_model("line").coef_ == approx([2])
+    assert points.database.load_model("line").coef_ == pytest.approx([2])
     points.sql("CREATE OR REPLACE MODEL line USING linear (target => x) AS SELECT x, y FROM points")
-    assert points.database.load_model("line").coef_ == approx([0.5])
+    assert points.database.load_model("line").coef_ == pytest.approx([0.5])
     assert points.database.models() == ["line"]
 
 
@@ -87,7 +86,7 @@ def test_python_shares_the_catalogue(points, tmp_path):
     with pytest.raises(ParameterError, match="replace=True"):
         database.save_model("other", model)
     assert sorted(database.models()) == [name, "other"]
-    assert points.rows(f"SELECT r2 FROM EVALUATE({points.quoted(name)}, points)") == [(approx(1),)]
+    assert points.rows(f"SELECT r2 FROM EVALUATE({points.quoted(name)}, points)") == [(pytest.approx(1),)]
     [(version, text)] = points.rows("SELECT format_version, model FROM insitu_models WHERE name = 'other'")
     model.save(tmp_path / "model.json")
     assert (version, json.loads(text)) == (1, json.loads((tmp_path / "model.json").read_text()))

@@ -8,7 +8,6 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from pyarrow import csv
-from pytest import approx
 
 import insitu
 from insitu.errors import ColumnError, EngineError, ParameterError
@@ -78,7 +77,7 @@ def test_buys_computer(db, shared_data):
         if value is not None and row[:4].count(None) == 3
     }
     expected = {"age": 0.246750, "student": 0.151836, "credit_rating": 0.048127, "income": 0.029223}
-    assert gains == approx(expected, abs=1e-6)
+    assert gains == pytest.approx(expected, abs=1e-6)
     assert db.sql(f"{DESCRIBE} DO {query}").count() == 5
 
 
@@ -99,7 +98,7 @@ def test_both_forms_give_the_defined_tree_and_true_supports(db, table, depth):
         assert [rule[2:4] for rule in rules] == [rule[1:] for rule in expected]
     for _, condition, label, support, confidence in rules:
         classes = [y for (y,) in db.rows(f"SELECT y FROM {name} WHERE {condition}") if y is not None]
-        assert (len(classes), classes.count(label) / len(classes)) == (support, approx(confidence))
+        assert (len(classes), classes.count(label) / len(classes)) == (support, pytest.approx(confidence))
 
 
 def test_passes_over_a_larger_table_skip_nulls_too(db, monkeypatch):
@@ -127,8 +126,8 @@ def test_do_stores_metrics_taken_within_each_node(db):
     stored = db.rows("SELECT * FROM visited")
     assert len(stored) == 10
     assert sorted(row for row in stored if None not in row) == [
-        ("no", "normal", "no", 2, 0, approx(0.918296)),
-        ("yes", "normal", "yes", 1, 0, approx(0.918296)),
+        ("no", "normal", "no", 2, 0, pytest.approx(0.918296)),
+        ("yes", "normal", "yes", 1, 0, pytest.approx(0.918296)),
     ]
     assert {row[-2:] for row in stored if row[1] is None} == {(0.811278124459, 0.188721875541)}
 

@@ -217,12 +217,13 @@ def attempt(database, statement):
     try:
         return database.sql(statement).rows()
     except insitu.InsituError as error:
-        assert not isinstance(error, StatementError) or re.search(
-            r"line \d+, column \d+: expected", str(error)
-        )
-        return None
+        failure = error
     finally:
         database.engine.execute("ROLLBACK")
+    assert not isinstance(failure, StatementError) or re.search(
+        r"line \d+, column \d+: expected", str(failure)
+    )
+    return None
 
 
 def test_mutated_statements_run_or_give_a_clear_error(with_model):

@@ -37,37 +37,12 @@ End a statement with ; and press Enter. Tab completes, Up and Ctrl-R recall, Ctr
   CREATE [OR REPLACE] MODEL m USING linear (target = 'y') AS SELECT ...;
   SELECT * FROM PREDICT(m, t);   SELECT * FROM EVALUATE(m, t);
   DESCRIBE MODEL m;   SHOW MODELS;   DROP MODEL m;   EXPLAIN SELECT ... MATE BY ...;"""
-KEYWORDS = [
-    "SELECT",
-    "FROM",
-    "WHERE",
-    "GROUP BY",
-    "HAVING",
-    "ORDER BY",
-    "LIMIT",
-    "JOIN",
-    "USING",
-    "WITH",
-    "INTO",
-    "DISTINCT",
-    "CREATE",
-    "REPLACE",
-    "TABLE",
-    "DROP",
-    "INSERT",
-    "EXPLAIN",
-    "MATE BY",
-    "DEPTH",
-    "COUNT(*)",
-    "ENTRO(*)",
-    "GAIN(*)",
-    "DESCRIBE",
-    "CLASSIFICATION RULES",
-    "MODEL",
-    "SHOW MODELS",
-    "PREDICT",
-    "EVALUATE",
-]
+_KEYWORDS = (
+    "SELECT,FROM,WHERE,GROUP BY,HAVING,ORDER BY,LIMIT,JOIN,USING,WITH,INTO,DISTINCT,CREATE,REPLACE,TABLE,DROP,"
+    "INSERT,EXPLAIN,MATE BY,DEPTH,COUNT(*),ENTRO(*),GAIN(*),DESCRIBE,CLASSIFICATION RULES,MODEL,SHOW MODELS,"
+    "PREDICT,EVALUATE"
+)
+KEYWORDS = _KEYWORDS.split(",")
 COMMANDS = (".tables", ".columns", ".help", ".quit")
 
 _QUITS = (".quit", ".exit", ".q", "\\q", "quit", "exit")

@@ -7,7 +7,7 @@ from insitu.language.catalogue import read_model_name
 from insitu.language.mate import MateSelect, find_mate
 from insitu.language.options import read_options
 from insitu.language.script import Statement
-from insitu.language.tokens import Name, Reader, Token, key_at, keyword_at, tokenize, walk
+from insitu.language.tokens import Name, Reader, Token, first_select, key_at, keyword_at, tokenize, walk
 
 
 @dataclass
@@ -73,10 +73,9 @@ def parse(statement: Statement) -> Command:
 def take_into(statement: Statement, tokens: list[Token]) -> Name | None:
     """Remove `INTO table` from a query, and return the name."""
     for run in walk(tokens):
-        for i in range(len(run)):
-            if run is not tokens and _is_select_into(run, i):
-                raise statement.error(run[i].at, "expected FROM, as only the outermost query can have INTO")
-    at = next((i for i in range(len(tokens)) if _is_select_into(tokens, i)), None)
+        if run is not tokens and (at := _find_into(run)) is not None:
+            raise statement.error(run[at].at, "expected FROM, as only the outermost query can have INTO")
+    at = _find_into(tokens)
     if at is None:
         return None
     reader = Reader(statement, tokens, len(statement.text), at + 1)
@@ -89,8 +88,10 @@ def take_into(statement: Statement, tokens: list[Token]) -> Name | None:
     return name
 
 
-def _is_select_into(tokens: list[Token], i: int) -> bool:
-    return keyword_at(tokens, i) == "INTO" and any(token.key == "SELECT" for token in tokens[:i])
+def _find_into(tokens: list[Token]) -> int | None:
+    return next(
+        (i for i in range(first_select(tokens), len(tokens)) if keyword_at(tokens, i) == "INTO"), None
+    )
 
 
 def read_do(statement: Statement, query: list[Token]) -> MateSelect:

@@ -11,6 +11,7 @@ from insitu.language.catalogue import Catalogue, read_model_name
 from insitu.language.constants import Column, constant_table
 from insitu.language.mate import MateSelect, find_mate, metric_at
 from insitu.language.options import read_options
+from insitu.language.rewrite import rewritten
 from insitu.language.script import Statement
 from insitu.language.tokens import CLAUSES, Reader, Token, key_at, keyword_at, spell, walk
 from insitu.sql.relation import Relation
@@ -87,7 +88,7 @@ class Compiler:
             self._count()
             select = MateSelect.read(Reader(self.statement, tokens, end), at)
             self.own_text.append(select.span)
-            tokens[select.start : select.stop] = select.rewritten()
+            tokens[select.start : select.stop] = rewritten(select)
 
     def _count(self) -> None:
         self.operators += 1

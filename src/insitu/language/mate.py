@@ -1,37 +1,22 @@
-"""Reading one SELECT that has MATE BY, and rewriting it to read from the roll-up instead.
-
-    SELECT list FROM source WHERE w MATE BY ... GROUP BY ... HAVING h ORDER BY ...
- -> SELECT list FROM (roll-up of source and w) AS insitu_mate WHERE h ORDER BY ...
-
-Only our own words are replaced. Every other token stays where it was, so no clause can be lost.
-"""
+"""Reading one SELECT that has MATE BY."""
 
 from dataclasses import dataclass, field
-from itertools import pairwise
-
-from sqlglot import exp
 
 from insitu import limits
-from insitu.language.rollup import REMEDY, Shape, mate_query
-from insitu.language.tokens import CLAUSES, Reader, Token, key_at, keyword_at
-from insitu.sql import build as b
+from insitu.language.tokens import CLAUSES, Reader, Token, first_select, key_at, keyword_at
 from insitu.sql.dialects import Dialect
 
-RELATION = "insitu_mate"
 METRICS = ("count", "entro", "gain")
 
 _SET_OPERATIONS = ("UNION", "INTERSECT", "EXCEPT")
 _LAST_CLAUSES = ("WINDOW", "QUALIFY", "ORDER", "LIMIT", "OFFSET", "FETCH")
 # What may follow a whole SELECT, in a larger statement.
 _BEYOND = (*_SET_OPERATIONS, "RETURNING", "ON", "WITH")
-# Words that come before a bracket without being a function.
-_OPERATORS = CLAUSES | set(
-    "AND OR NOT IN IS BY WHEN THEN ELSE CASE OVER BETWEEN LIKE DISTINCT ALL ANY NUMERIC DECIMAL VARCHAR".split()  # noqa: SIM905
-)
 
 
 def find_mate(tokens: list[Token]) -> int | None:
     """Where MATE begins a clause. It is also a fine name for a column, a table or an alias."""
+    select = first_select(tokens)
     for i, token in enumerate(tokens):
         if token.key != "MATE" or key_at(tokens, i - 1) in (".", "INTO"):
             continue
@@ -42,7 +27,7 @@ def find_mate(tokens: list[Token]) -> int | None:
         while key_at(tokens, last + 1) == ",":
             last += 2
         is_alias = key_at(tokens, i - 1) in ("FROM", "JOIN", ",", "AS", "TABLE", "VIEW", "ROLE", "USER")
-        if not is_alias and key_at(tokens, last + 1) == "WITH" and any(t.key == "SELECT" for t in tokens[:i]):
+        if not is_alias and key_at(tokens, last + 1) == "WITH" and select < i:
             return i
     return None
 
@@ -78,6 +63,7 @@ class MateSelect:
     """FROM and WHERE."""
     columns: list[list[Token]] = field(default_factory=list)
     """The conditions and then the class, each as the parts of its name."""
+    by_name: dict[str, list[int]] = field(default_factory=dict)
     depth: int | None = None
     span: tuple[int, int] = (0, 0)
     """Where MATE BY ... WITH ... DEPTH stands in the statement."""
@@ -137,7 +123,10 @@ class MateSelect:
         self.opening = reader.tokens[self.start : reader.at]
         while not self.items or reader.skip(","):
             entry = self._phrase("a column or an expression", ",", "INTO", "FROM", "WHERE", limit=mate)
+            if entry[0].key == "*" and entry[1:]:
+                raise reader.statement.error(entry[1].at, "expected a comma or FROM, as * stands alone here")
             self.items.append(_split_alias(entry))
+            limits.check(len(self.items), limits.COLUMNS, "or more columns in the select list", "Use fewer.")
         if reader.sees("INTO"):
             self.into = self._until("FROM", limit=mate)
 
@@ -180,9 +169,10 @@ class MateSelect:
     def _read_column(self, what: str) -> None:
         start = self.reader.at
         parts = self.reader.dotted(what)
-        if self._matching(parts):
+        if self.matching(parts):
             self.reader.at = start
             self.reader.fail(f"{what} that MATE BY has not named yet")
+        self.by_name.setdefault(self.key(parts[-1]), []).append(len(self.columns))
         self.columns.append(parts)
 
     def _read_rest(self) -> None:
@@ -211,13 +201,13 @@ class MateSelect:
     def _read_grouping(self) -> None:
         reader, seen = self.reader, set[int]()
         listed = [self._column_of(item.value) for item in self.items]
-        if any(_is_star(item.value) for item in self.items):
+        if any(is_star(item.value) for item in self.items):
             listed = [
                 column
                 for item, own in zip(self.items, listed, strict=True)
-                for column in (range(len(self.columns)) if _is_star(item.value) else [own])
+                for column in (range(len(self.columns)) if is_star(item.value) else [own])
             ]
-        aliases = {self._key(i.alias[-1]): self._column_of(i.value) for i in self.items if i.alias}
+        aliases = {self.key(i.alias[-1]): self._column_of(i.value) for i in self.items if i.alias}
         what = "a condition or the class of MATE BY"
         if reader.skip("ALL"):
             seen = {column for column in listed if column is not None}
@@ -229,8 +219,8 @@ class MateSelect:
                     column = listed[position - 1] if 1 <= position <= len(listed) else None
                 else:
                     parts = reader.dotted(what)
-                    found = self._matching(parts)
-                    column = found[0] if len(found) == 1 else aliases.get(self._key(parts[0]))
+                    found = self.matching(parts)
+                    column = found[0] if len(found) == 1 else aliases.get(self.key(parts[0]))
                 if column is None:
                     reader.at = start
                     reader.fail(what)
@@ -239,23 +229,23 @@ class MateSelect:
             reader.fail(f"{', '.join(lacking[:5])} too, as GROUP BY lists all the conditions and the class")
         self.is_grouped = True
 
-    def _key(self, token: Token) -> str:
+    def key(self, token: Token) -> str:
         name = token.name(self.dialect)
         return name.lower() if self.dialect.ignores_case else name
 
-    def _matching(self, parts: list[Token]) -> list[int]:
+    def matching(self, parts: list[Token]) -> list[int]:
         """The columns that a name may mean: `a` and `t.a` are the same, but `s.a` and `t.a` are not."""
-        last = parts[-1].text.strip('"`').lower()
         return [
             i
-            for i, column in enumerate(self.columns)
-            if column[-1].text.strip('"`').lower() == last
-            and all(self._key(x) == self._key(y) for x, y in zip(parts[::-1], column[::-1], strict=False))
+            for i in self.by_name.get(self.key(parts[-1]), ())
+            if all(
+                self.key(x) == self.key(y) for x, y in zip(parts[::-1], self.columns[i][::-1], strict=False)
+            )
         ]
 
     def _column_of(self, value: list[Token]) -> int | None:
-        parts = _dotted_at(value, 0)
-        found = self._matching(parts) if 2 * len(parts) - 1 == len(value) else []
+        parts = dotted_at(value, 0)
+        found = self.matching(parts) if 2 * len(parts) - 1 == len(value) else []
         return found[0] if len(found) == 1 else None
 
     def check_is_whole_table(self) -> None:
@@ -275,7 +265,7 @@ class MateSelect:
         for item in self.items:
             metric = metric_at(item.value, 0) if len(item.value) == 2 else None
             held = metric or self._column_of(item.value)
-            if _is_star(item.value):
+            if is_star(item.value):
                 found += [(name, i) for i, name in enumerate(names)]
             elif held is None:
                 problem = "expected a condition, the class, count(*), Entro(*) or Gain(*)"
@@ -296,103 +286,8 @@ class MateSelect:
         distinct = self.dialect.distinct_names(name for name, _ in found)
         return [(name, held) for name, (_, held) in zip(distinct, found, strict=True)]
 
-    def rewritten(self) -> list[Token]:
-        return _Rewriter(self).tokens()
 
-
-class _Rewriter:
-    def __init__(self, select: MateSelect) -> None:
-        self.select, self.dialect, self.names = select, select.dialect, select.names
-        self.hidden = dict(
-            zip(
-                METRICS,
-                self.dialect.distinct_names((f"insitu_{m}" for m in METRICS), self.names),
-                strict=True,
-            )
-        )
-        self.tables = {select._key(t) for t in _flat(select.source) if t.is_name}
-        clauses = [select.opening, *(item.value for item in select.items), select.having, select.tail]
-        # Counts are ready in the roll-up. Any other aggregate needs the rows, and the engine's own GROUP BY.
-        self.is_counted = select.is_grouped and not any(map(_may_aggregate, clauses))
-        self.wants_metrics = False
-
-    def tokens(self) -> list[Token]:
-        select, first = self.select, self.select.opening[0]
-        listed, taken = list[Token](), list(self.names)
-        metrics: dict[str, str] = {}
-        for item in select.items:
-            metric = metric_at(item.value, 0) if len(item.value) == 2 else None
-            alias = item.alias
-            if metric and not alias:
-                taken += self.dialect.distinct_names([metric], taken)
-                alias = [first.becomes(f"AS {self._quoted(taken[-1])}")]
-            if metric:
-                metrics[select._key(item.alias[-1]) if item.alias else taken[-1]] = metric
-            everything = [item.value[0].becomes(", ".join(map(self._column, self.names)))]
-            value = everything if _is_star(item.value) else self._replaced(item.value)
-            listed += [*value, *alias, Token("sql", ",", first.at, "")]
-        opening, tail = self._replaced(select.opening), self._replaced(select.tail)
-        having = self._replaced(select.having, metrics)
-        columns = [*self.names, *list(self.hidden.values())[: 3 if self.wants_metrics else 1]]
-        grouping = []
-        if self.is_counted and having:
-            having[0] = having[0].becomes("WHERE")
-        elif select.is_grouped and not self.is_counted:
-            grouping = [first.becomes(f"GROUP BY {', '.join(map(self._column, columns))}")]
-        return [*opening, *listed[:-1], *select.into, self._source(columns), *grouping, *having, *tail]
-
-    def _source(self, columns: list[str]) -> Token:
-        select, conditions = self.select, len(self.names) - 1
-        depth = min(select.depth or conditions, conditions)
-        shape = Shape(conditions, depth, self.wants_metrics, repeated=not self.is_counted)
-        limits.check(shape.combinations, limits.MATE_COMBINATIONS, "combinations of conditions", REMEDY)
-        before, after = mate_query(shape, self.dialect)
-        closing = f"{after}\n) AS {RELATION}({', '.join(map(self._quoted, columns))})"
-        return Token("sql", f"FROM (\n{before}", select.source[0].at, "\n", select.input, closing)
-
-    def _quoted(self, name: str) -> str:
-        return self.dialect.render(b.identifier(name))
-
-    def _column(self, name: str) -> str:
-        return f"{RELATION}.{self._quoted(name)}"
-
-    def _metric(self, name: str) -> str:
-        self.wants_metrics |= name != "count"
-        return "COUNT(*)" if name == "count" and not self.is_counted else self._column(self.hidden[name])
-
-    def _replaced(self, tokens: list[Token], aliases: dict[str, str] | None = None) -> list[Token]:
-        """With metrics and qualified columns taken from the roll-up. A subquery has its own."""
-        result, i = list[Token](), 0
-        while i < len(tokens):
-            token, parts = tokens[i], _dotted_at(tokens, i)
-            width = max(2 * len(parts) - 1, 1)
-            is_column = parts and key_at(tokens, i + width) != "(" and key_at(tokens, i - 1) != "."
-            found = self.select._matching(parts) if is_column else []
-            if metric := metric_at(tokens, i):
-                result.append(token.becomes(self._metric(metric)))
-                width = 2
-            elif len(found) > 1:
-                problem = (
-                    f"expected a table's name before {parts[-1].text}, as MATE BY has several of that name"
-                )
-                raise self.select.reader.statement.error(token.at, problem)
-            elif found and len(parts) > 1 and self.select._key(parts[-2]) in self.tables:
-                result.append(token.becomes(self._column(self.names[found[0]])))
-            elif is_column and not found and width == 1 and self.select._key(token) in (aliases or {}):
-                result.append(token.becomes(self._metric((aliases or {})[self.select._key(token)])))
-            else:
-                if token.kind == "group" and not token.is_query:
-                    token.items = self._replaced(token.items, aliases)
-                result += tokens[i : i + width]
-            i += width
-        return result
-
-
-def _flat(tokens: list[Token]) -> list[Token]:
-    return [one for token in tokens for one in ([token] if token.is_query else [token, *_flat(token.items)])]
-
-
-def _dotted_at(tokens: list[Token], i: int) -> list[Token]:
+def dotted_at(tokens: list[Token], i: int) -> list[Token]:
     """The parts of the name that begins here."""
     parts = [tokens[i]] if tokens[i].is_name else []
     while (
@@ -406,7 +301,7 @@ def _dotted_at(tokens: list[Token], i: int) -> list[Token]:
     return parts
 
 
-def _is_star(value: list[Token]) -> bool:
+def is_star(value: list[Token]) -> bool:
     return len(value) == 1 and value[0].key == "*"
 
 
@@ -414,18 +309,7 @@ def _split_alias(entry: list[Token]) -> _Item:
     """An alias without AS is recognised only after a column or a metric. Others need not be told apart."""
     if key_at(entry, len(entry) - 2) == "AS" and len(entry) > 2:
         return _Item(entry[:-2], entry[-2:])
-    width = 2 if metric_at(entry, 0) else 2 * len(_dotted_at(entry, 0)) - 1
+    width = 2 if metric_at(entry, 0) else 2 * len(dotted_at(entry, 0)) - 1
     if len(entry) == width + 1 and entry[-1].is_name and entry[0].key != "NOT":
         return _Item(entry[:-1], entry[-1:])
     return _Item(entry, [])
-
-
-def _may_aggregate(tokens: list[Token]) -> bool:
-    """Whether anything is called that is neither a metric, a window function, nor known to act on one row."""
-    for i, (token, following) in enumerate(pairwise(tokens)):
-        is_call = token.kind in ("word", "name") and following.key == "(" and token.key not in _OPERATORS
-        if is_call and not metric_at(tokens, i) and key_at(tokens, i + 2) != "OVER":
-            known = exp.FUNCTION_BY_NAME.get(token.key)
-            if known is None or issubclass(known, exp.AggFunc | exp.List):
-                return True
-    return any(_may_aggregate(t.items) for t in tokens if t.kind == "group" and not t.is_query)

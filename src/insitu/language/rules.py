@@ -17,6 +17,7 @@ from insitu.language.compiler import Compiler
 from insitu.language.constants import Column, constant_table
 from insitu.language.counting import Grown, by_column_and_class, edge_codes, from_metrics, from_source
 from insitu.language.mate import MateSelect
+from insitu.language.rewrite import rewritten
 from insitu.language.tokens import Name, spell, table_of
 from insitu.language.visited import metrics_query
 from insitu.sql import build as b
@@ -77,7 +78,7 @@ def _source(compiler: Compiler, command: commands.DescribeRules) -> tuple[MateSe
     sql = f"{spell(query[: select.start])} SELECT {', '.join(columns)} {spell(select.source)}"
     if select.tail:
         # A stored table has no order, but a mistake in ORDER BY is still one.
-        ordered = [*query[: select.start], *replace(select, depth=1).rewritten()]
+        ordered = [*query[: select.start], *rewritten(replace(select, depth=1))]
         engine.schema(Relation(spell(ordered)))
     return select, Table(engine, Relation.of_query(sql, engine.dialect))
 

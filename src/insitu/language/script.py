@@ -23,7 +23,8 @@ _NOT_TEXT = re.compile(r"[\x00\ud800-\udfff]")
 _CONTENT = re.compile(r"[^\s;]")
 _ATOMIC_BODY, _BODY_END = re.compile(r"(?i)\bbegin\s+atomic\b"), re.compile(r"(?i);\s*end\b")
 _MINING = re.compile(
-    r"(?i)\bmate\b|\b(?:predict|evaluate|entro|gain)\s*\(|"
+    r'(?i)\bmate\s++(?:by\b|[\w"\0]++(?:\s*+,\s*+[\w"\0]++)*+\s++with\b)|'
+    r"\b(?:predict|evaluate|entro|gain)\s*+\(|"
     r"^(?:explain\s+)?(?:(?:create|create\s+or\s+replace|drop|describe|show)\s+models?|describe\s+classification)\b"
 )
 _QUERY = re.compile(r"(?i)[\s(]*(?:select|with|values|table|from|pivot|unpivot)\b")

@@ -94,11 +94,16 @@ def tokenize(statement: Statement) -> list[Token]:
 
 
 def spell(tokens: Sequence[Token]) -> str:
-    def pieces(run: Sequence[Token]) -> Iterator[str]:
-        for token in run:
-            yield from (token.gap, token.text, *pieces(token.items), token.closing)
+    pieces: list[str] = []
 
-    return "".join(list(pieces(tokens))[1:])
+    def add(run: Sequence[Token]) -> None:
+        for token in run:
+            pieces.extend((token.gap, token.text))
+            add(token.items)
+            pieces.append(token.closing)
+
+    add(tokens)
+    return "".join(pieces[1:])
 
 
 def walk(tokens: list[Token]) -> Iterator[list[Token]]:
@@ -111,6 +116,11 @@ def walk(tokens: list[Token]) -> Iterator[list[Token]]:
 
 def key_at(tokens: Sequence[Token], i: int) -> str:
     return tokens[i].key if 0 <= i < len(tokens) else ""
+
+
+def first_select(tokens: Sequence[Token]) -> int:
+    """Where the first SELECT stands, or past the end."""
+    return next((i for i, token in enumerate(tokens) if token.key == "SELECT"), len(tokens))
 
 
 def keyword_at(tokens: Sequence[Token], i: int) -> str:
