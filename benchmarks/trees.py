@@ -95,7 +95,6 @@ def against_j48(bench: Bench) -> None:
                 train,
                 "-T",
                 test,
-                "-v",
                 *options,
             ]
             said = subprocess.run(command, capture_output=True, text=True, check=True).stdout
