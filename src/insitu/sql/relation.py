@@ -84,9 +84,9 @@ def table_named(name: str, dialect: Dialect) -> exp.Table:
         raise ParameterError("A table's name cannot be empty.")
     try:
         parsed = exp.to_table(name, dialect=dialect.name)
-    except (SqlglotError, ValueError):
+    except (SqlglotError, ValueError, RecursionError):
         return exp.Table(this=b.identifier(name))
-    parts = parsed.parts
+    parts = parsed.parts if isinstance(parsed, exp.Table) else []  # `a;b` parses as two statements
     spelled = ".".join(part.sql(dialect.name) for part in parts)
     if spelled != name.strip() or not all(isinstance(part, exp.Identifier) for part in parts):
         return exp.Table(this=b.identifier(name))
