@@ -142,7 +142,7 @@ class LikelihoodOf(Request[Likelihood], frozen=True):
 
     @property
     def cells(self) -> int:
-        return (self.classes.size * (self.width + 1)) ** 2 // 2
+        return self.classes.size * self.logits.width // 2 * (self.width + 4) ** 2
 
     @property
     def compiled(self) -> bool:

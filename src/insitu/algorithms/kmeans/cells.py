@@ -52,7 +52,7 @@ class Cells(Record, frozen=True):
         return squares
 
     def occupied(self) -> Self:
-        return type(self)(*(getattr(self, name)[self.rows > 0] for name in self.__struct_fields__))
+        return type(self)(*(getattr(self, name)[self.n > 0] for name in self.__struct_fields__))
 
     def merged(self, labels: Ints) -> Self:
         """One cell for each distinct label, in their order."""

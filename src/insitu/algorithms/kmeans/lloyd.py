@@ -77,7 +77,7 @@ class Lloyd:
             if converged := len(path) > count and bool(((centres - path[0]) ** 2).sum() <= self.tolerance):
                 break
         spread = yield self.request(centres, last, series=series)
-        if not earlier and not spread.rows.all():
+        if not earlier and not spread.n.all():
             centres = yield from self._repaired(centres, series)
             spread = yield self.request(centres, last, series=series)
         cells = Cells.about(centres, spread)
@@ -91,7 +91,7 @@ class Lloyd:
         were_points = False
         for _ in range(MOST_REPAIRS):
             cells = Cells.about(centres, (yield self.request(centres, "spread", series=series)))
-            empty, widths = np.flatnonzero(cells.rows == 0), cells.scatter.sum(axis=1)
+            empty, widths = np.flatnonzero(cells.n == 0), cells.scatter.sum(axis=1)
             if not len(empty):
                 return centres
             if were_points and not widths.any():

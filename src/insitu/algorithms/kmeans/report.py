@@ -78,16 +78,18 @@ def _profiles(fit: Clustering, names: Sequence[str], standing: Floats) -> Grid:
 def _map(fit: Clustering, mean: Floats) -> charts.Spec:
     scores = (fit.nearest.centres - mean) @ fit.axes.T
     points = [(str(i), x, y, n) for i, ((x, y), n) in enumerate(zip(scores, fit.cells.n, strict=True))]
+    # One scale for both axes, so that distances can be compared by eye.
+    reach = 1.25 * float(abs(scores).max()) or 1.0
     x, y = (
-        charts.amounts(field, f"pc{i} ({share:.1%} of the variance)", scale={"padding": 32, "nice": False})
+        charts.amounts(field, f"pc{i} ({share:.1%} of the variance)", scale={"domain": [-reach, reach]})
         for i, (field, share) in enumerate(zip("xy", fit.axis_shares, strict=True), 1)
     )
     area = charts.amounts("size", legend=None, scale={"range": [40, min(1_600, 16_000 // len(points) + 80)]})
     disc = {"type": "circle", "opacity": 0.3, "stroke": charts.BLUE}
     return {
         "data": charts.data(("cluster", "x", "y", "size"), points),
-        "width": charts.WIDTH,
-        "height": 280,
+        "width": 320,
+        "height": 320,
         "encoding": {"x": x, "y": y},
         "layer": [
             {"mark": disc, "encoding": {"size": area}},

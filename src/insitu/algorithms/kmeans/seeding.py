@@ -14,6 +14,8 @@ from insitu.arrays import Floats
 from insitu.errors import DataError
 
 MOST_ROUNDS = 12
+# Points that differ only in their last digits may never come apart.
+MOST_ATTEMPTS = 60
 WORTH_A_ROUND = 0.02
 """The share of the inertia that a round must save for another to follow."""
 FEWEST_SPARE, MOST_SPARE = 12, 500
@@ -31,7 +33,7 @@ def dissect(whole: Cells, k: int, measure: Measure, random: np.random.Generator)
     """At least k cells, unless the table has fewer distinct points; then, one cell for each."""
     spare = min(max(2 * k, FEWEST_SPARE), MOST_SPARE)
     cells, best, least, rounds = whole, whole, np.inf, 0
-    while True:
+    for _ in range(MOST_ATTEMPTS):
         were_points = not cells.scatter.any()
         cells = measure(cells.agglomerated(k + spare // 2).split(k + spare, random)).occupied()
         if not cells.scatter.any() and (were_points or len(cells) >= k):
@@ -43,6 +45,7 @@ def dissect(whole: Cells, k: int, measure: Measure, random: np.random.Generator)
             if inertia >= (1 - WORTH_A_ROUND) * least or rounds == MOST_ROUNDS:
                 return best
             least = inertia
+    return cells
 
 
 def best_seeds(cells: Cells, k: int, tries: int, random: np.random.Generator) -> Floats:

@@ -111,7 +111,7 @@ class LogisticRegression(Classifier[Logits]):
             training.forms(found.coef),
             spread,
             found.loss,
-            training.start.loss,
+            found.first_loss,
             found.iterations,
             found.converged,
             confusion,

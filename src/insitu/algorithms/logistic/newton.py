@@ -33,6 +33,7 @@ class Point:
 @dataclass(frozen=True)
 class Solution:
     coef: Floats
+    first_loss: float
     loss: float
     covariance: Floats
     iterations: int
@@ -55,7 +56,7 @@ class Problem:
 
     def solve(self, coef: Floats, point: Point, most_iterations: int) -> Solution:
         """Start from `coef`, where `point` may be approximate as long as its loss is exact."""
-        radius, promised, passes = FIRST_RADIUS, np.inf, 0
+        radius, promised, passes, first_loss = FIRST_RADIUS, np.inf, 0, point.loss
         negligible = self.n * max(NEGLIGIBLE_OF_A_ROW / self.rows, NEGLIGIBLE_OF_ALL)
         while True:
             gradient = point.gradient - self._pull(coef)
@@ -69,9 +70,11 @@ class Problem:
             escapes = stalled and is_long and not self.alpha
             if passes and (size <= CONVERGED or stalled) and not escapes:
                 loss = point.loss - float(np.vdot(point.gradient, step)) + gain / 2
-                return Solution(coef + step, loss, root @ root.T, passes, True)
+                return Solution(coef + step, first_loss, loss, root @ root.T, passes, True)
             if escapes or passes >= most_iterations:
-                return Solution(coef, point.loss, root @ root.T, passes, False, step if escapes else None)
+                return Solution(
+                    coef, first_loss, point.loss, root @ root.T, passes, False, step if escapes else None
+                )
             # Far from the maximum the quadratic model overshoots, most of all for a rare level.
             reach = max(size, float(abs(step[:, self.indicators]).max(initial=0)), 1e-300)
             share, before = min(1.0, radius / reach), self._objective(coef, point)

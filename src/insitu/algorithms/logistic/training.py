@@ -21,14 +21,12 @@ class Training:
     def __init__(self, matrix: Matrix) -> None:
         self.matrix, self.data = matrix, matrix.data
         design, summary = self.data.design, matrix.summary
-        at, scanned = (
-            summary.design.positions,
-            {variable.name: variable for variable in summary.design.variables},
-        )
+        at = summary.design.positions
+        scanned = {one.name: one for one in (*summary.design.categories, summary.design.classes)}
         # Where the request's z = [1, numbers, indicators], and the classes, are in the summary's moments.
         slots = [at[number.name].start for number in design.numbers]
         for category in (*design.categories, design.classes):
-            codes = scanned[category.name].codes_of(category.levels)  # type: ignore[union-attr]
+            codes = scanned[category.name].codes_of(category.levels)
             slots += [at[category.name].start + code for code in codes]
         classes = slots[-len(design.classes.levels) :]
         place = {slot: i for i, slot in enumerate(slots, 1)}
@@ -78,7 +76,7 @@ class Training:
         coef[:, 0] = np.log(chances[1:] / chances[0])
         gradient[:, 1:] = (factors[:, None] * self.cross - np.outer(chances, factors @ self.cross))[1:]
         moments = np.array([n * one * other * covariance for one, other in combinations(chances, 2)])
-        self.start = Point(-n * float(chances @ np.log(chances)), gradient, moments)
+        start = Point(-n * float(chances @ np.log(chances)), gradient, moments)
 
         def evaluate(coef: Floats) -> Point:
             request = LikelihoodOf(
@@ -94,7 +92,7 @@ class Training:
         problem = Problem(
             evaluate, whitening, colouring, self.indicators, n, float(matrix.moments.rows), alpha
         )
-        return problem.solve(coef, self.start, most_iterations)
+        return problem.solve(coef, start, most_iterations)
 
     def _centred(self, sums: Floats) -> Floats:
         """From sums with z on the last axis, those with u."""
