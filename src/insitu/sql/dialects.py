@@ -217,7 +217,8 @@ class Spark(Dialect):
         return node
 
     def element(self, array: Sql, position: Sql) -> Sql:
-        return b.call("ELEMENT_AT", array, position)
+        """Where no element is NULL, `ELEMENT_AT` can give the last one for a NULL position."""
+        return b.call("TRY_ELEMENT_AT", array, position)
 
     def look_up(self, value: Sql, codes: Mapping[str, int]) -> Sql:
         pairs = (part for level, code in codes.items() for part in (b.text(level), b.integer(code)))
