@@ -61,6 +61,21 @@ class Workload:
     compiled: bool = False
     """Whether Numba must be loaded."""
 
+    def then(self, count: int, each: "Workload", shape: Shape) -> "Workload":
+        """This, and then `count` passes of compiled kernels. Each group has its own queries and answers."""
+        times = count * shape.groups
+        return Workload(
+            self.passes + count,
+            self.scans,
+            self.aggregates + count * each.aggregates,
+            self.terms + times * each.terms,
+            self.flops + count * each.flops,
+            self.cells + times * each.cells,
+            self.solving + times * each.solving,
+            self.model_cells,
+            compiled=True,
+        )
+
     @classmethod
     def of_moments(cls, shape: Shape) -> "Workload":
         dense, width = shape.numbers + 1, shape.features + 1

@@ -11,8 +11,8 @@ from insitu.sql.frame import Frame
 from insitu.summaries.columns import addresses
 from insitu.summaries.terms import Codes, Inputs, largest, per_category
 
-# Values that are scored are clamped here, so that their squares stay finite.
-LARGEST = 1e100
+# In scoring, a value this large counts as infinite, and so as missing: its square would overflow.
+LARGEST = 1e140
 
 
 class Likeliest(Record, frozen=True, tag=True):
@@ -59,11 +59,10 @@ class Likeliest(Record, frozen=True, tag=True):
     def scores(self, frame: Frame) -> list[Sql]:
         dialect, number = frame.dialect, frame.dialect.number
 
-        def tamed(x: Sql) -> Sql:
-            clamped = b.call("LEAST", b.call("GREATEST", x, number(-LARGEST)), number(LARGEST))
-            return frame.let(b.when(dialect.is_finite(x), dialect.flush(clamped)))
-
-        numbers = [tamed(x) for x in self.numbers.sql(frame)]
+        numbers = [
+            frame.let(b.when(b.less(b.call("ABS", x), number(LARGEST)), dialect.flush(x)))
+            for x in self.numbers.sql(frame)
+        ]
         height, curvature = self._gaussians()
         mean = np.where(np.abs(self.mean) < 1e-140, 0, self.mean)
         scores = []

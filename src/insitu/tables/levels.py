@@ -56,7 +56,10 @@ def census(
     found = {name: Census() for name in most_levels}
     for names in chunks(list(most_levels), 100):
         query = _report(
-            _counts(table, list(names), weight), [(most_levels[n], n in forced) for n in names], table
+            _counts(table, list(names), weight),
+            [(most_levels[n], n in forced) for n in names],
+            table,
+            any(table.schema[n] == "text" for n in names),
         )
         for position, *facts, first_word, last_word, value, n in table.engine.fetch(query):
             name = names[position]
@@ -105,13 +108,13 @@ def _counts(table: Table, names: list[str], weight: Sql | None) -> Sql:
     return tally(position, frame.stacked(texts, beside), [position, value])
 
 
-def _report(counts: Sql, wanted: list[tuple[int, bool]], table: Table) -> Sql:
+def _report(counts: Sql, wanted: list[tuple[int, bool]], table: Table, has_text: bool) -> Sql:
     """One row of facts per column, with no value; then the levels that may leave the database."""
     dialect = table.engine.dialect
     position, value, n = b.column("position"), b.column("value"), b.column("n")
-    is_number, null = dialect.matches(value, NUMBER), exp.Null()
+    is_number, null = dialect.matches(value, NUMBER) if has_text else exp.true(), exp.Null()
     word = telling = b.when(is_number, null, value)
-    if dialect is DUCKDB:
+    if dialect is DUCKDB and has_text:
         # One stray word keeps a file's column as written, with its `1,5`, `$1,200` and `NA`.
         is_number = b.any_of([is_number, spellings.sql_matches(spellings.NUMBER_LIKE, value)])
         word = b.when(is_number, null, value)

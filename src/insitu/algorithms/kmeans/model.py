@@ -21,6 +21,7 @@ from insitu.algorithms.parameters import Count, Seed, Size, doc
 from insitu.algorithms.predictor import Wanted
 from insitu.arrays import Floats
 from insitu.errors import DataError, ParameterError, listing
+from insitu.placement.workload import Shape, Workload
 from insitu.reports.blocks import Grid, Section
 from insitu.sql import build as b
 from insitu.sql.build import Sql
@@ -95,6 +96,24 @@ class KMeans(Model[Clustering]):
             first, last = map(int, re.findall("[0-9]+", given))
             return list(range(first, last + 1))
         return [given] if isinstance(given, int) else sorted(set(given))
+
+    def _workload(self, shape: Shape) -> Workload:
+        """Seeding takes about six passes, and an ordinary table about as many iterations."""
+        k, passes = (
+            self._counts[-1],
+            6 * isinstance(self.init, str) + min(self.max_iter, 8) * len(self._counts),
+        )
+        distances = shape.numbers * k
+        each = Workload(
+            1,
+            0,
+            2.2 * distances + 9 * shape.numbers,
+            5 * distances + 20 * shape.numbers,
+            8 * distances,
+            6 * distances,
+            0.002,
+        )
+        return Workload.of_moments(shape).then(passes, each, shape)
 
     def _solve(self, data: Dataset) -> Clustering:
         offered = [column.name for column in data.design.columns]

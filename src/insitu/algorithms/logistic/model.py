@@ -14,6 +14,7 @@ from insitu.algorithms.matrix import Matrix, coding_notes
 from insitu.algorithms.parameters import Count, Size, doc
 from insitu.arrays import Floats
 from insitu.errors import ParameterError, listing
+from insitu.placement.workload import Shape, Workload
 from insitu.records import Record, require
 from insitu.reports import charts
 from insitu.reports.blocks import Cell, Chart, Facts, Grid, Note, Section, p_value, show
@@ -82,6 +83,20 @@ class LogisticRegression(Classifier[Logits]):
     alpha: Annotated[Size, doc("The ridge penalty: 0 for none.")] = 0.0
     class_weight: ClassWeight = None
     max_iter: Annotated[Count, doc("The most passes for Newton's method.")] = 100
+
+    def _workload(self, shape: Shape) -> Workload:
+        """About six Newton steps, each like a pass of weighted moments."""
+        first = Workload.of_moments(shape)
+        step = Workload(
+            1,
+            0,
+            first.aggregates + 6 * shape.columns,
+            1.5 * first.terms,
+            first.flops + 400,
+            first.cells / shape.groups,
+            0.002,
+        )
+        return first.then(7, step, shape)
 
     def _solve(self, data: Dataset) -> Logits:
         check_has_two_classes(data.design.classes, self.title)

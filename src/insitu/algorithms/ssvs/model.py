@@ -1,6 +1,7 @@
 """Stochastic search variable selection: which predictors belong in a linear model, with probabilities."""
 
 import warnings
+from dataclasses import replace
 from typing import Annotated, Literal, Self, TypeAlias
 
 import numpy as np
@@ -19,6 +20,7 @@ from insitu.algorithms.ssvs.problem import Problem
 from insitu.algorithms.ssvs.selection import Selection, selection_of
 from insitu.arrays import Floats
 from insitu.errors import LimitError, ParameterError
+from insitu.placement.workload import Shape, Workload
 from insitu.records import require
 from insitu.reports.blocks import Grid, Section
 from insitu.tables.dataset import Dataset
@@ -111,6 +113,20 @@ class SSVS(Regressor[Selection]):
             raise ParameterError("se_ratio, tau and delta each set the same width. Give only one of them.")
         if self.method == "enumerate" and (self.prior == "mixture" or self.n_draws):
             raise ParameterError("method='enumerate' is for prior='g', and makes no draws.")
+
+    def _workload(self, shape: Shape) -> Workload:
+        """Enumeration doubles with each predictor; the samplers grow about with the square."""
+        moments, p = Workload.of_moments(shape), shape.features
+        is_exact = self.prior == "g" and shape.columns <= 20 and not self.n_draws
+        if is_exact:
+            seconds = 0.005 + 2e-7 * 2**shape.columns
+        else:
+            seconds = 0.02 + 3e-4 * p if self.prior == "g" else 0.1 + 7e-6 * p**2
+        return replace(
+            moments,
+            solving=moments.solving + seconds * shape.groups,
+            compiled=moments.compiled or not is_exact,
+        )
 
     def _solve(self, data: Dataset) -> Selection:
         offered = [column.name for column in data.design.columns]

@@ -1,5 +1,6 @@
 """Decision trees and their rules."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -19,6 +20,7 @@ from insitu.algorithms.tree.sources import is_whole, open_source
 from insitu.algorithms.tree.tree import Tree
 from insitu.arrays import Floats, Ints
 from insitu.errors import ParameterError
+from insitu.placement.workload import Shape, Workload
 from insitu.records import require
 from insitu.reports import charts
 from insitu.reports.blocks import Chart, Facts, Grid, Listing, Note, Section
@@ -79,6 +81,18 @@ class DecisionTree(Classifier[Fitted]):
         return {"c45": C45(self.confidence), "mate": Mate(), "sliq": Sliq(), "cart": Cart(self.ccp_alpha)}[
             self.method
         ]
+
+    def _workload(self, shape: Shape) -> Workload:
+        """One pass for the bins, then one a level, whose counts grow with the nodes until the rows run out."""
+        levels = min(self.max_depth or 99, max(round(math.log2(shape.rows + 2)), 1))
+        bins = shape.numbers * min(self.max_bins or shape.rows, shape.rows) + shape.features - shape.numbers
+        cells = min(bins * shape.classes * 2**levels / levels / 2, shape.rows * shape.columns / 3)
+        first = Workload(
+            2, 2, 30 * shape.columns, 30 * shape.columns, 100 * shape.columns, 4 * bins, 2e-6 * bins, bins
+        )
+        return first.then(
+            levels, Workload(1, 0, 13 * shape.columns, bins / 6, 15 * shape.columns, cells, 0.002), shape
+        )
 
     def _solve(self, data: Dataset) -> Fitted:
         design, is_mate = data.design, self.method == "mate"
