@@ -104,7 +104,7 @@ class Cells(Record, frozen=True):
 
         stale = labels.copy()
         for _ in range(len(n) - count):
-            for i in stale:
+            for i in stale.tolist():
                 find_partner(i)
             kept = int((least + gone).argmin())
             lost = partner[kept]

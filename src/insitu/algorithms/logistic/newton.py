@@ -126,4 +126,5 @@ class Problem:
             values, vectors = np.linalg.eigh(square)
             root = vectors / np.sqrt(np.maximum(values, 1e-15))
         blocks = (scale[:, None] * root).reshape(classes - 1, width, -1)
-        return (basis @ blocks).reshape(-1, len(root))
+        on_features: Floats = basis @ blocks
+        return on_features.reshape(-1, len(root))

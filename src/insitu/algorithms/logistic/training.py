@@ -33,7 +33,7 @@ class Training:
         self.features = np.array([0, *(place[position] for position in matrix.positions)])
         self.indicators = self.features > len(design.numbers)
         self.shares: Floats = summary.moments.mean[classes]
-        self.cross: Floats = summary.moments.scatter[np.ix_(classes, matrix.positions)]
+        self.cross: Floats = summary.moments.scatter[classes][:, matrix.positions]
         """For each class, the sum of x - mean over its rows."""
         moments = matrix.moments
         self.offset = np.append(0, np.where(self.indicators[1:], moments.mean, moments.offset))
@@ -96,7 +96,8 @@ class Training:
 
     def _centred(self, sums: Floats) -> Floats:
         """From sums with z on the last axis, those with u."""
-        return sums[..., self.features] - sums[..., :1] * self.offset
+        centred: Floats = sums[..., self.features] - sums[..., :1] * self.offset
+        return centred
 
     def _whitening(self, covariance: Floats, unused: list[int], alpha: float) -> tuple[Floats, Floats]:
         used = np.delete(np.arange(len(covariance)), np.add(unused, 1).astype(int))

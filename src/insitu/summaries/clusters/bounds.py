@@ -13,7 +13,7 @@ from insitu.summaries.columns import addresses
 from insitu.summaries.request import Block
 from insitu.summaries.terms import Inputs
 
-NONE = np.empty((0, 0))
+NONE: Floats = np.empty((0, 0))
 
 
 @dataclass
@@ -61,16 +61,17 @@ class BoundedSums:
 
     def add(self, block: Block, weights: Floats) -> None:
         columns, kept = block.columns, block.scratch.get(self.key)
-        memory = kept if kept and kept.signature == self.signature else self._blank(block)
+        is_new = kept is None or kept.signature != self.signature
+        memory: _Memory = self._blank(block) if is_new else block.scratch[self.key]
         if memory.x is None or memory.source is not columns:
             memory.source, memory.x = columns, addresses(columns)[list(self.space.numbers.indices)]
         rows = memory.x, columns.shape[1], *self.placing, weights, memory.rows
         loops.advance(memory.odometer[:-1], memory.centres, self.centres, memory.unit)
-        state = memory.odometer, memory.labels, memory.due, memory.totals if memory is kept else NONE
+        state = memory.odometer, memory.labels, memory.due, NONE if is_new else memory.totals
         loops.reassign(*rows, self.centres, memory.unit, *self._scoring(memory.unit), *state)
         if self.detail == "means":
             # The seeding's centres are new in every pass, so only Lloyd's iterations are worth remembering.
-            if memory is not kept:
+            if is_new:
                 loops.add_sums(*rows, memory.labels, np.zeros_like(self.padded), memory.totals, NONE)
                 block.scratch[self.key] = memory
             self.totals += memory.totals

@@ -100,7 +100,8 @@ class _Kernel:
     def __init__(self, request: ClustersOf) -> None:
         self.request = request
         size, width = request.nearest.centres.shape
-        self.plain = Clusters(*np.zeros((2, size)), *np.zeros((2, size, width)), np.zeros(size))
+        each, per_column = np.zeros(size), np.zeros((size, width))
+        self.plain = Clusters(each, each, per_column, per_column, each)
         self.bounded: BoundedSums | None = None
 
     def add(self, block: Block) -> None:
