@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import to_arrow_schema
 from sqlglot import exp
 
-from insitu.engines.engine import Engine, Result
+from insitu.engines.engine import Engine, Result, Sharing
 from insitu.engines.scan import Scan
 from insitu.engines.spark.scan import SparkScan
 from insitu.engines.spark.session import map_in_arrow, session_for
@@ -90,23 +90,34 @@ class SparkEngine(Engine):
                 self.session.bytes_out += rows.nbytes
                 yield rows.to_reader()
             else:
-                schema = to_arrow_schema(result.schema, timezone="UTC")
-                yield pa.RecordBatchReader.from_batches(schema, self._streamed(result, schema))
+                with self._streamed(result) as reader:
+                    yield reader
 
-    def _streamed(self, result: DataFrame, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    @contextmanager
+    def _streamed(self, result: DataFrame) -> Iterator[pa.RecordBatchReader]:
+        schema, failures = to_arrow_schema(result.schema, timezone="UTC"), []
+
         def packed(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for batch in batches:
                 typed = batch.rename_columns(schema.names).cast(schema)
                 yield pa.record_batch({"batch": [typed.serialize().to_pybytes()]})
 
         def unpacked(rows: Iterator[Any]) -> Iterator[pa.RecordBatch]:
-            with self.session.translated():
+            try:
                 for (batch,) in rows:
                     self.session.bytes_out += len(batch)
                     yield pa.ipc.read_record_batch(pa.py_buffer(batch), schema)
+            except Exception as error:
+                failures.append(error)
+                raise
 
         numbered = result.toDF(*(f"column{i}" for i in range(len(schema))))
-        return unpacked(map_in_arrow(numbered, packed, "batch binary").toLocalIterator(True))
+        rows = map_in_arrow(numbered, packed, "batch binary").toLocalIterator(True)
+        try:
+            yield pa.RecordBatchReader.from_batches(schema, unpacked(rows))
+        finally:
+            if failures:  # Arrow hands its reader only the error's text
+                raise failures[0]
 
     def schema(self, relation: Relation) -> Schema:
         with self.session.running():
@@ -132,6 +143,11 @@ class SparkEngine(Engine):
         if rows is None:
             rows = size / (8 * len(self.schema(relation))) if size < 2**60 else 0
         return round(rows)
+
+    def sharing(self, relation: Relation) -> Sharing:
+        """Spark cuts a range into one partition for each core that it has, which is how Connect can tell."""
+        cores = int(self.fetch("SELECT MAX(SPARK_PARTITION_ID()) + 1 FROM RANGE(100000)")[0][0])
+        return Sharing(cores, cores)
 
     def _statistics(self, sql: str) -> tuple[float, float | None]:
         found = _STATISTICS.search(self.fetch(f"EXPLAIN COST {sql}")[0][0])
@@ -161,28 +177,29 @@ class SparkEngine(Engine):
             raise EngineError(
                 f"{self.render(table)} is a view, not a table. Drop it, or choose another name."
             )
-        place = [name for name in (old.catalog, *(old.namespace or ())) if name]
-        own, draft, former = (
-            ".".join(self.render(b.identifier(part)) for part in (*place, name))
-            for name in (old.name, *(f"insitu_{role}_{os.urandom(6).hex()}" for role in ("draft", "former")))
-        )
+        draft, former = (f"insitu_{role}_{os.urandom(6).hex()}" for role in ("draft", "former"))
+
+        def named(name: str, in_full: bool = True) -> str:
+            parts = [old.catalog if in_full else None, *(old.namespace or ()), name]
+            return ".".join(self.render(b.identifier(part)) for part in parts if part)
+
+        def rename(name: str, to: str) -> None:
+            self.spark.sql(f"ALTER TABLE {named(name)} RENAME TO {named(to, in_full=False)}")
+
         try:
-            self.fetch(f"CREATE TABLE {draft} AS {self.render(query)}")
+            self.fetch(f"CREATE TABLE {named(draft)} AS {self.render(query)}")
             with self.session.cleaning_up():
-                self._swap(own, draft, former)
+                rename(old.name, former)
+                try:
+                    rename(draft, old.name)
+                except BaseException:
+                    rename(former, old.name)
+                    raise
+                self.spark.sql(f"DROP TABLE {named(former)}")
         except BaseException:
             with suppress(EngineError), self.session.cleaning_up():
-                self.spark.sql(f"DROP TABLE IF EXISTS {draft}")
+                self.spark.sql(f"DROP TABLE IF EXISTS {named(draft)}")
             raise
-
-    def _swap(self, own: str, draft: str, former: str) -> None:
-        self.spark.sql(f"ALTER TABLE {own} RENAME TO {former}")
-        try:
-            self.spark.sql(f"ALTER TABLE {draft} RENAME TO {own}")
-        except BaseException:
-            self.spark.sql(f"ALTER TABLE {former} RENAME TO {own}")
-            raise
-        self.spark.sql(f"DROP TABLE {former}")
 
     def cancel(self) -> None:
         self.session.cancel()

@@ -275,6 +275,10 @@ def _share(stages: list[tuple[int, int]]) -> float | None:
 def _explained(error: Exception) -> tuple[type[InsituError], str]:
     """The cause, without Spark's plans and stack traces. A kernel's own error keeps its class."""
     cause = getattr(error, "java_exception", None)
+    while (
+        cause and cause.getCause() and str(cause.getMessage()).startswith("Exception thrown in awaitResult")
+    ):
+        cause = cause.getCause()
     text = str(cause.getMessage() if cause else error).strip()
     if "Traceback (most recent call last)" in text:
         *_, (name, message) = [

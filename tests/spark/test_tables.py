@@ -1,0 +1,128 @@
+"""Ways in and out of Spark, and its SQL."""
+
+import datetime
+from decimal import Decimal
+
+import pyarrow.parquet as pq
+import pytest
+
+import insitu
+from insitu.engines.spark import engine
+from insitu.errors import EngineError, ParameterError
+from tests.support.compare import assert_close, assert_same_model
+
+
+def line(table):
+    return insitu.LinearRegression().fit(table, "y", ["a", "b", "label"])
+
+
+def test_every_kind_of_source(db, spark, path, rows):
+    stored = db.read(path).save("stored_blobs")
+    joined = db.sql("SELECT * FROM stored_blobs JOIN (SELECT id AS shop FROM range(3)) USING (shop)")
+    for source in (spark.read.parquet(path), db.table(f"parquet.`{path}`"), stored, joined):
+        model = line(source)
+        assert_same_model(model, line(rows))
+        assert (model.run_.mode, model.run_.bytes_out < 5_000) == ("hybrid", True)
+    assert "stored_blobs" in db.tables()
+    assert not [name for name in db.tables() if name.startswith("insitu_rows")]
+    assert 0.5 < db.engine.estimate_rows(stored.relation) / len(rows) < 2
+
+
+def test_modes(db, path, rows):
+    table = db.read(path)
+    copied = insitu.PCA().fit(table, columns=["a", "b"], mode="cloud")
+    assert_same_model(copied, insitu.PCA().fit(rows, columns=["a", "b"]))
+    assert copied.run_.bytes_out >= 16 * len(rows)
+    with pytest.raises(EngineError, match="hybrid"):
+        insitu.PCA().fit(table, mode="local")
+
+
+def test_a_cached_data_frame_stays_cached(db, spark):
+    frame = spark.range(50).selectExpr("sin(id) AS x").cache()
+    insitu.KMeans(2, init=[[-1], [1]], max_iter=1).fit(db.read(frame, "own"))
+    db.sql("DROP VIEW own")
+    assert frame.storageLevel.useMemory
+    frame.unpersist()
+
+
+def test_scores_are_saved_in_spark_and_replaced_whole_or_not_at_all(db, spark, path, rows):
+    model = line(rows)
+    saved = model.predict(db.read(path), keep=["y"]).save("scores")
+    assert spark.table("scores").columns == ["y", "prediction"]
+    with pytest.raises(EngineError, match="already exists"):
+        saved.save("scores")
+    with pytest.raises(EngineError, match="DIVIDE_BY_ZERO"):
+        db.sql("SELECT y / (y - y) AS y FROM scores").save("scores", replace=True)
+    assert saved.count() == len(rows)
+    assert saved.where("y > 0").save("scores", replace=True).count() == sum(
+        y > 0 for y in rows["y"].to_pylist()
+    )
+    assert not [name for name in db.tables() if name.startswith(("insitu_draft", "insitu_former"))]
+    db.read(path, "a_view")
+    with pytest.raises(EngineError, match="is a view"):
+        saved.save("a_view", replace=True)
+
+
+@pytest.mark.parametrize("collected", [0, 1 << 40], ids=["streamed", "collected"])
+def test_rows_of_every_type_come_out_in_order(db, tmp_path, monkeypatch, collected):
+    monkeypatch.setattr(engine, "COLLECTED_BYTES", collected)
+    table = db.sql(
+        "SELECT id AS `a.b`, 1.50 AS price, 'é' AS word, id > 1 AS flag, DATE'2024-02-29' AS day, "
+        "TIMESTAMP'2024-01-01 12:00:00Z' AS moment, array(id) AS list, NULL AS nothing FROM range(0, 4, 1, 2)"
+    )
+    assert list(table.schema.values()) == [
+        "integer",
+        "number",
+        "text",
+        "boolean",
+        "time",
+        "time",
+        "other",
+        "other",
+    ]
+    table.write(tmp_path / "rows.parquet")
+    noon = datetime.datetime(2024, 1, 1, 12, tzinfo=datetime.UTC)
+    expected = [
+        [i, Decimal("1.50"), "é", i > 1, datetime.date(2024, 2, 29), noon, [i], None] for i in range(4)
+    ]
+    for found in (table.to_arrow(), pq.read_table(tmp_path / "rows.parquet")):
+        assert [list(row.values()) for row in found.to_pylist()] == expected
+    with pytest.raises(EngineError, match="DIVIDE_BY_ZERO"):
+        db.sql("SELECT 1 / (3 - id) AS x FROM range(0, 4, 1, 2)").write(tmp_path / "never.csv")
+    assert not (tmp_path / "never.csv").exists()
+
+
+def test_a_level_is_never_taken_for_one_of_sparks_variables(db, spark):
+    levels = ["${env:HOME}", "${x}", "\\${x}", "$"]
+    frame = spark.createDataFrame(
+        [(level, float(i)) for i, level in enumerate(levels)] * 2, "g string, y double"
+    )
+    scored = insitu.LinearRegression().fit(frame, "y").predict(frame).rows()
+    assert_close([prediction for *_, prediction in scored], [y for _, y, _ in scored])
+    with pytest.raises(ParameterError, match="variable"):
+        insitu.PCA().fit(frame.withColumnRenamed("y", "y${x}"))
+
+
+def test_splits_folds_and_descriptions(db, path, rows):
+    table = db.read(path).where("a > 4")
+    train, test = table.split(0.25, stratify="label")
+    assert test.count() == pytest.approx(table.count() / 4, abs=2)
+    assert train.count() + test.count() == table.count()
+    assert_close(dict(table.describe()), dict(insitu.read(rows).where("a > 4").describe()))
+
+
+def test_mistakes_are_explained(db, spark, path, capfd):
+    db.read(path, "sales")
+    for mistake, message in [
+        (lambda: db.table("sale"), "Did you mean 'sales'"),
+        (lambda: db.read("/no/such/folder"), "Path does not exist"),
+        (lambda: db.table("sales").where("nope > 1").count(), "`nope` cannot be resolved"),
+        (lambda: db.read({"x": [1]}), "createDataFrame"),
+        (lambda: db.read(path, separator=";"), "Spark's own reader"),
+        (lambda: insitu.read(spark.readStream.format("rate").load()), "no end"),
+        (lambda: insitu.connect().read(spark.range(1)), "insitu.read"),
+    ]:
+        with pytest.raises(insitu.InsituError, match=message) as raised:
+            mistake()
+        assert "\n" not in str(raised.value)
+    assert "stacktrace" not in capfd.readouterr().err
