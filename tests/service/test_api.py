@@ -38,6 +38,22 @@ def test_a_job_gives_the_librarys_model_and_sql(ana, tmp_path):
     )
 
 
+def test_a_table_name_with_a_semicolon_is_one_name(ana):
+    id = ana.finished(ana.submit())["id"]
+    assert 'FROM "a;b"' in ana.get(f"/api/jobs/{id}/sql", params={"table": "a;b"}).text
+
+
+def test_the_form_fits_by_group_and_takes_a_header_with_a_line_break(service, ana):
+    source = ana.upload('"net\nsales",x,shop\n' + "".join(f"{i * i},{i},{'ab'[i % 2]}\n" for i in range(12)))
+    names = [column["name"] for column in ana.ok("GET", f"/sources/{source}/columns")["columns"]]
+    sent = [name.replace("\n", "\r\n") for name in names]
+    form = {"source": source, "algorithm": "linear", "target": sent[0], "column": sent, "use": sent}
+    answer = service.browser(ana).send_form("/new", action="run", by=["", "shop"], **form)
+    job = ana.finished(answer.headers["location"].split("/")[-1])
+    assert job["request"]["options"] == {"target": names[0], "by": ["shop"]}
+    assert ana.ok("GET", f"/jobs/{job['id']}/files/model")["kind"] == "model-set"
+
+
 def test_every_algorithm_is_described(ana):
     described = {one["name"]: one for one in ana.ok("GET", "/algorithms")}
     assert list(described) == list(ALGORITHMS)

@@ -123,7 +123,9 @@ def _fitting(visit: Visit) -> s.Fitting:
     if not visit.texts("column"):
         raise ParameterError("Choose a table first.")
     options: dict[str, Any] = {name: visit.text(name) for name in ("target", "weights", "missing")}
-    options |= {name: visit.texts(name) for name in ("categorical", "by")} | {"exclude": _unused(visit)}
+    options |= {name: [*filter(None, visit.texts(name))] for name in ("categorical", "by")} | {
+        "exclude": _unused(visit)
+    }
     options = {name: value for name, value in options.items() if value}
     for name, parameter in parameters_of(algorithm).items():
         if text := visit.text(f"{algorithm.name}.{name}").strip():

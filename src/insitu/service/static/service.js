@@ -22,6 +22,7 @@ function swap(old, fresh) {
   for (const details of old.querySelectorAll("details[open]")) {
     fresh.querySelector(`details[id="${details.id}"]`)?.setAttribute("open", "");
   }
+  for (const fallback of fresh.querySelectorAll("noscript")) fallback.remove();
   localise(fresh);
   old.replaceWith(fresh);
   [...fresh.querySelectorAll("a, button, input, select")].find(had)?.focus({ preventScroll: true });
