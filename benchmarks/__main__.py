@@ -22,7 +22,6 @@ WORKLOADS = {
     "trees-growth": "trees.growth",
     "trees-shapes": "trees.other_shapes",
     "spark": "spark.against_mllib",
-    "spark-rates": "spark.rates",
     "mate": "language.against_cube",
     "mate-rules": "language.rules",
     "mate-zoo": "language.zoo",
