@@ -1,9 +1,7 @@
-"""Spark: beside MLlib in the same session, and the rates from which a cluster's time is estimated."""
+"""Spark: beside MLlib in the same session."""
 
-import statistics
 import tempfile
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from itertools import pairwise
@@ -16,7 +14,7 @@ from pyspark.ml import classification, clustering, evaluation, feature, regressi
 
 import insitu
 from benchmarks.data import inputs, standard
-from benchmarks.harness import Bench, Peer, timed
+from benchmarks.harness import Bench, Peer
 from insitu.engines.arrow import cores
 from tests.support.spark import session, settings
 
@@ -78,8 +76,18 @@ def against_mllib(bench: Bench) -> None:
             print(f"  accuracy on held-out rows: insitu {mine:.2%}, MLlib {other:.2%}")
             return bool(mine >= other - 0.003)
 
+        def race(name: str, ours: Callable[[], Any], *peers: Peer) -> None:
+            """Also print what the estimates for a cluster are built from."""
+            runs = []
+            bench.race(name, lambda: runs.append((model := ours()).run_) or model, *peers)
+            if runs:
+                run, parts = runs[-1], spark.read.parquet(train).rdd.getNumPartitions()
+                print(
+                    f"  {run.passes} passes; {run.bytes_out:,} bytes out, from {parts} partitions", flush=True
+                )
+
         floor = Peer("one bare scan", lambda: spark.read.parquet(train).groupBy().sum(*X).collect())
-        bench.race(
+        race(
             f"{title}, linear",
             lambda: insitu.LinearRegression().fit(table(), "y", X),
             Peer(
@@ -90,7 +98,7 @@ def against_mllib(bench: Bench) -> None:
             ),
             floor,
         )
-        bench.race(
+        race(
             f"{title}, PCA",
             lambda: insitu.PCA(5).fit(table(), columns=X),
             Peer(
@@ -101,19 +109,19 @@ def against_mllib(bench: Bench) -> None:
             ),
             floor,
         )
-        bench.race(
+        race(
             f"{title}, k-means, same centres",
             lambda: insitu.KMeans(K, init=mllibs_start(), max_iter=ITERATIONS, tol=0).fit(table(), columns=X),
             Peer(
                 "MLlib", lambda: kmeans(initMode="random", maxIter=ITERATIONS, tol=0), 2, agrees=is_as_tight
             ),
         )
-        bench.race(
+        race(
             f"{title}, k-means, defaults",
             lambda: insitu.KMeans(K).fit(table(), columns=X),
             Peer("MLlib", kmeans, 2, agrees=is_as_tight),
         )
-        bench.race(
+        race(
             f"{title}, tree",
             lambda: insitu.DecisionTree("cart", DEPTH).fit(table(), "label", X),
             Peer(
@@ -123,38 +131,3 @@ def against_mllib(bench: Bench) -> None:
                 agrees=is_as_accurate,
             ),
         )
-
-
-def rates(bench: Bench) -> None:
-    """Each fit's first pass, which reads the table, and its later ones, per million rows on one core."""
-    rows = bench.rows(5_000_000)
-    with _parquet(rows) as (spark, train, _):
-        table = insitu.connect(spark).read(train)
-        partitions = spark.read.parquet(train).rdd.getNumPartitions()
-        fits = {
-            "linear": lambda: insitu.LinearRegression().fit(table, "y", X),
-            "logistic": lambda: insitu.LogisticRegression().fit(table, "label", X),
-            "k-means": lambda: insitu.KMeans(K).fit(table, columns=X),
-            "tree": lambda: insitu.DecisionTree("cart", DEPTH).fit(table, "label", X),
-        }
-        for name, fit in fits.items():
-            if not bench.wants(name):
-                continue
-            runs = [_passes(fit) for _ in range(1 + bench.repeats)][1:]
-            first, later = (statistics.median(run[i] for run in runs) * cores() / rows * 1e6 for i in (0, 1))
-            run = runs[0][2]
-            print(
-                f"Spark {rows:,} x 20, {name}: {run.seconds:.1f} s, {run.passes} passes; core-seconds per million "
-                f"rows: {first:.2f} to the end of the first scan, {later:.2f} for all the rest; "
-                f"{run.bytes_out / partitions:,.0f} bytes from each of {partitions} partitions",
-                flush=True,
-            )
-
-
-def _passes(fit: Any) -> tuple[float, float, Any]:
-    starts: dict[str, float] = {}
-    with insitu.watching(lambda stage, _: starts.setdefault(stage, time.perf_counter())):
-        seconds, (model, ended) = timed(lambda: (fit(), time.perf_counter()))
-    second = [at for stage, at in starts.items() if stage.startswith("Pass")][1:]
-    later = ended - second[0] if second else 0
-    return seconds - later, later, model.run_

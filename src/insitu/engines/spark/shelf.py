@@ -5,13 +5,14 @@ cache would copy every row to Python again in each pass. Any worker can map a fi
 it in memory while there is room, and a kernel touches only the pages that it needs.
 """
 
+import io
 import mmap
 import os
 import pickle
 import shutil
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -97,7 +98,7 @@ def blocks_in(path: Path, width: int) -> Iterator[list[Block]]:
         block.scratch = scratch
     yield blocks
     with suppress(OSError):
-        state.put([block.scratch for block in blocks])
+        state.put(blocks)
 
 
 class _State:
@@ -127,7 +128,8 @@ class _State:
         scratches: list[dict[str, Any]] = pickle.loads(objects, buffers=buffers)
         return scratches
 
-    def put(self, scratches: list[dict[str, Any]]) -> None:
+    def put(self, blocks: list[Block]) -> None:
+        scratches = [block.scratch for block in blocks]
         if not any(scratches):
             return
         large: list[Any] = []
@@ -137,7 +139,7 @@ class _State:
                 large.append(np.frombuffer(buffer.raw(), np.uint8))
             return buffer.raw().nbytes < MAPPED_BYTES
 
-        objects = pickle.dumps(scratches, 5, buffer_callback=is_inline)
+        _Packer(objects := io.BytesIO(), blocks, is_inline).dump(scratches)
         if len(self.mapped) > 2 * sum(map(len, large)):
             self.arrays.unlink()  # it is mostly arrays that have been replaced
             self.mapped = np.empty(0, np.uint8)
@@ -150,5 +152,23 @@ class _State:
                     start = file.tell()
                     file.write(array)
                 spans.append((start, len(array)))
-        self.own.write_bytes(pickle.dumps((self.arrays, spans, objects)))
+        self.own.write_bytes(pickle.dumps((self.arrays, spans, objects.getvalue())))
         self.own.replace(self.index)
+
+
+class _Packer(pickle.Pickler):
+    """A block's values lie at another address in each pass, so what refers to them comes back as None."""
+
+    def __init__(self, file: io.BytesIO, blocks: list[Block], is_inline: Callable[[Any], bool]) -> None:
+        super().__init__(file, 5, buffer_callback=is_inline)
+        self.values = {id(block.values) for block in blocks}
+
+    def reducer_override(self, item: Any) -> Any:
+        if isinstance(item, Block):
+            self.values.add(id(item.values))
+            return Block, (item.values.view(), item.scratch)
+        return (_nothing, ()) if id(item) in self.values else NotImplemented
+
+
+def _nothing() -> None:
+    return None
