@@ -106,7 +106,8 @@ def against_j48(bench: Bench) -> None:
                     r"Correctly Cl\D+\d+\s+([\d.]+)",
                 )
             )
-            line = f"  {name}: {theirs:.2f} s, {leaves:,.0f} leaves, {right:.2f}%; insitu is {theirs / seconds:.1f}x faster"
+            line = f"  {name}: {theirs:.2f} s, {leaves:,.0f} leaves, {right:.2f}%"
+            line += f"; insitu is {theirs / seconds:.1f}x faster"
             bench.verdict(line + " (required 10x)" * (not options), bool(options) or theirs >= 10 * seconds)
 
 

@@ -106,7 +106,7 @@ def routes(cut):
 def binned(values, index, most):
     x = values[index][np.isfinite(values[index])] + 0.0
     binning = Binning.of(Spread.of(x, np.ones(len(x)), 4096), most)
-    return Bins(index, binning.edges, binning.exact)
+    return Bins(index, binning.edges)
 
 
 @settings(max_examples=20)

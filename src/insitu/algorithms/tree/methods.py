@@ -72,7 +72,9 @@ class C45(Method):
         """
         gain = ratings.gain - np.log2(np.maximum(ratings.cuts, 1)) / ratings.rows[:, None]
         gain[(ratings.cuts > 1) & (gain <= TIE)] = np.nan
-        voters = ~np.isnan(gain) & (~ratings.crowded | ratings.crowded.all())
+        # Crowded columns would inflate the average, so they count only where there is no other.
+        voters = ~np.isnan(gain) & ~ratings.crowded
+        voters |= ~np.isnan(gain) & ~voters.any(axis=1, keepdims=True)
         with np.errstate(invalid="ignore", divide="ignore"):
             average = np.where(voters, gain, 0).sum(axis=1) / voters.sum(axis=1)
             eligible = (gain >= average[:, None] - 1e-3) & (gain > TIE)

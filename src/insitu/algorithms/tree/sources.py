@@ -85,9 +85,7 @@ def open_source(data: Dataset, max_bins: int | None) -> Source:
                 f"{number.name!r} has more than {most:,} different values, too many for exact thresholds. Set max_bins."
             )
     binnings = {j: Binning.of(spread, max_bins) for j, spread in zip(places, spreads, strict=True)}
-    bins = {
-        j: Bins(i, binnings[j].edges, binnings[j].exact) for j, i in zip(places, numbers.indices, strict=True)
-    }
+    bins = {j: Bins(i, binnings[j].edges) for j, i in zip(places, numbers.indices, strict=True)}
     coders: list[Bins | Codes] = [bins[j] if j in bins else codes[j] for j in range(width)]
     columns = [Column(coder.size, isinstance(coder, Bins)) for coder in coders]
     if not at_hand:
@@ -120,7 +118,7 @@ class Passes:
         for parent in parents.keys() & set(tree.parent[frontier].tolist()):
             children = tree.children(parent)
             largest = max(children, key=weight.__getitem__)
-            # Only whole numbers leave exactly nothing in the cells that the siblings empty.
+            # With fractional weights, what rounding leaves in an emptied cell could not be told from a light row.
             if largest in is_open and (self.data.weight is None or is_whole(parents[parent][1])):
                 families[largest] = [child for child in children if child != largest]
         rows = weight * (self.rows / weight[0])
@@ -133,11 +131,11 @@ class Passes:
             return
         counted = self._count(tree, wanted, rows[wanted].sum())
         for largest, siblings in families.items():
-            own, weights = parents.pop(tree.parent[largest])
-            weights = weights.copy()
+            own, whole = parents.pop(tree.parent[largest])
+            weights = whole.copy()
             for theirs, taken in map(counted.__getitem__, siblings):
                 weights[np.searchsorted(own, theirs)] -= taken
-            left = np.flatnonzero(weights > 0)
+            left = np.flatnonzero(weights > 1e-13 * whole)
             counted[largest] = own[left], weights[left]
         self.known = {node: counted[node] for node in frontier.tolist()}
         yield self._tally(self.known)
@@ -184,8 +182,9 @@ class Lists:
         for code, x, coder in zip(codes, values, coders, strict=True):
             if isinstance(coder, Codes):
                 code[:] = np.nan_to_num(x, nan=coder.size)
-            elif coder.exact:
-                code[:] = np.where(np.isfinite(x), np.cumsum(np.append(False, x[1:] != x[:-1])), coder.size)
+            elif np.isfinite(x).all() and np.array_equal(x[:-1][x[1:] > x[:-1]], coder.edges):
+                # Each value has its own bin, so there is no need to search.
+                code[:] = np.cumsum(np.append(False, x[1:] > x[:-1]))
             else:
                 code[:] = coder.codes(x)
         self.labels, self.weights, self.places = labels.astype(np.uint16), weights, np.empty(count, np.int32)

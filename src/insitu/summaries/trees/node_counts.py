@@ -1,6 +1,7 @@
 """One level of a tree: rows per node, column, bin or level, and class."""
 
 import hashlib
+import sys
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any
@@ -9,6 +10,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 from msgspec.structs import replace
+from sqlglot import exp
 
 from insitu import limits
 from insitu.arrays import Floats, Ints
@@ -17,7 +19,7 @@ from insitu.sql import build as b
 from insitu.sql.build import Sql
 from insitu.sql.frame import Frame
 from insitu.summaries.columns import addresses
-from insitu.summaries.request import Block, Fetch, Request, as_floats
+from insitu.summaries.request import Block, Fetch, Request, Row, as_floats
 from insitu.summaries.shifts import chunks
 from insitu.summaries.terms import Codes, Index, Inputs
 from insitu.summaries.trees.routes import Routes
@@ -34,8 +36,6 @@ class Bins(Record, frozen=True, tag=True):
 
     index: Index
     edges: Floats
-    exact: bool
-    """Whether each bin holds a single value, so that SQL may as well group by the value."""
 
     def __post_init__(self) -> None:
         require(self.edges.ndim == 1 and np.isfinite(self.edges).all(), "the edges must be finite")
@@ -50,20 +50,6 @@ class Bins(Record, frozen=True, tag=True):
 
     def sql(self, frame: Frame) -> Sql:
         return frame.input(self.index)
-
-    def key(self, frame: Frame) -> Sql:
-        """What SQL groups by. A bucket is the bin plus one; missing values fall outside, or are NULL."""
-        if self.exact:
-            return self.sql(frame)
-        bounds = [-float(np.finfo(float).max), *np.nextafter(self.edges, np.inf), np.inf]
-        return frame.dialect.bucket(self.sql(frame), bounds)
-
-    def codes_of_keys(self, keys: Floats) -> Any:
-        return (
-            self.codes(keys)
-            if self.exact
-            else np.where((keys >= 1) & (keys <= self.size), keys - 1, self.size)
-        )
 
 
 class NodeCountsOf(Request[NodeCounts], frozen=True):
@@ -83,7 +69,7 @@ class NodeCountsOf(Request[NodeCounts], frozen=True):
         require(self.nodes and all(0 <= n < len(column) and column[n] < 0 for n in self.nodes), "not a leaf")
         require(len(set(self.nodes)) == len(self.nodes), "a node is repeated")
         require(self.weight is None or self.weight.width == 1, "the weight must be one input")
-        require(0 < self.size < 2**53, "there are no cells, or too many")
+        require(0 < self.size < 2**52, "there are no cells, or too many")
 
     @property
     def offsets(self) -> Ints:
@@ -112,35 +98,37 @@ class NodeCountsOf(Request[NodeCounts], frozen=True):
         return _Kernel(self)
 
     def query(self, frame: Frame, fetch: Fetch) -> NodeCounts:
+        """Group by a single integer. Given several keys, PostgreSQL expects few repeats and gives up its workers.
+
+        The integer counts through [node, class, column, slot]. Missing values have a slot on each side of the codes.
+        """
         classes, offsets = self.classes.size, self.offsets
-        # One key stands for the node and the class, and is NULL on the rows that do not count.
-        key = b.plus(frame.let(self._node_key(frame)), self.classes.sql(frame))
-        beside = [frame.let(key), *(self.weight.sql(frame) if self.weight else [])]
-        names = [b.column(name) for name in ("position", "value", "key0")]
+        starts = offsets + np.arange(len(offsets))
+        key = b.cast(b.plus(frame.let(self._node_key(frame)), self.classes.sql(frame)), exp.DType.BIGINT)
+        base = frame.let(b.times(key, b.integer(int(starts[-1]))))
+        beside = [base, *(self.weight.sql(frame) if self.weight else [])]
+        cell = b.column("value")
         total = b.call("SUM", b.column("key1")) if self.weight else b.count_rows()
-        cells, weights = [], []
+        rows: list[Row] = []
         for some in chunks(range(len(self.columns)), COLUMNS_A_QUERY):
-            columns = [self.columns[j] for j in some]
-            keys = [one.key(frame) if isinstance(one, Bins) else one.sql(frame) for one in columns]
-            if any(isinstance(one, Bins) and one.exact for one in columns):
-                keys = [b.double(key) for key in keys]
-            value = b.call("COALESCE", b.double(names[1]), frame.dialect.number(np.inf))
+            keys = [b.plus(base, b.plus(self._slot(frame, j), b.integer(int(starts[j])))) for j in some]
             stacked = frame.stacked(keys, beside)
-            rows = as_floats(
-                fetch(b.select([names[0], value, names[2], total], stacked, b.is_known(names[2]), names)), 4
-            )
-            rows = rows[np.argsort(rows[:, 0], kind="stable")]
-            parts = np.split(rows, np.searchsorted(rows[:, 0], range(1, len(some))))
-            for j, one, part in zip(some, columns, parts, strict=True):
-                codes = (
-                    one.codes_of_keys(part[:, 1])
-                    if isinstance(one, Bins)
-                    else np.minimum(part[:, 1], one.size)
-                )
-                node, label = np.divmod(part[:, 2].astype(np.int64), classes)
-                cells.append((node * offsets[-1] + offsets[j] + codes.astype(np.int64)) * classes + label)
-                weights.append(part[:, 3])
-        return NodeCounts.of(np.concatenate(cells), np.concatenate(weights))
+            rows += fetch(b.select([cell, total], stacked, b.is_known(b.column("key0")), [cell]))
+        found, weights = as_floats(rows, 2).T
+        owner, place = np.divmod(found.astype(np.int64), starts[-1])
+        column = np.searchsorted(starts, place, "right") - 1
+        codes = (place - starts[column] - 1) % np.diff(offsets)[column]
+        cells = (owner // classes * offsets[-1] + offsets[column] + codes) * classes + owner % classes
+        return NodeCounts.of(cells, weights)
+
+    def _slot(self, frame: Frame, j: int) -> Sql:
+        column = self.columns[j]
+        if isinstance(column, Bins):
+            bounds = [-sys.float_info.max, *np.nextafter(column.edges, np.inf).tolist(), np.inf]
+            slot = frame.dialect.bucket(column.sql(frame), bounds)
+        else:
+            slot = b.plus(column.sql(frame), b.integer(1))
+        return b.call("COALESCE", slot, b.integer(0))
 
     def _node_key(self, frame: Frame) -> Sql:
         routes, ends = self.routes, self.routes.end.copy()
