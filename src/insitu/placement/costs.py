@@ -34,6 +34,8 @@ PASS, CELL, OPEN_DUCKDB = 2.5e-3, 3e-7, 0.025
 # What a PostgreSQL session pays the first time that it loads the kernels, the algorithms, and Numba.
 LOAD = {"kernels": 0.33, "algorithms": 0.2, "numba": 0.6}
 BYTES_PER_CELL, BYTES_PER_TERM, BYTES_PER_VALUE, STATEMENTS = 14, 25, 12, 6
+SPARK_READ, SPARK_JOB, SPARK_BANDWIDTH = 5e-8, 0.12, 1e8
+"""One value from Parquet to the kernels; a job that does nothing; and an assumed link, in bytes a second."""
 # A mode that sends less is preferred to one that is this little quicker.
 TIE = 1.05
 
@@ -108,11 +110,16 @@ def suggest(
         "cloud": None if allow_rows_out else "Rows may not leave this database.",
     }
     with engine.transaction(read_only=True):
-        server = probes.measured(engine)
-        uses = _uses(table, spec, shape, work, server)
-        bandwidth = server.bandwidth(
-            engine, max(use.bytes_out for mode, use in uses.items() if not obstacles[mode])
-        )
+        if engine.dialect.name == "spark":
+            # A probe would time only the start of a job, so the reference machine's rates stand in.
+            server, bandwidth = probes.Server(latency=SPARK_JOB, slowness=1), SPARK_BANDWIDTH
+            uses = _uses_of_spark(engine.sharing(table.relation).by_kernels, shape, work, server)
+        else:
+            server = probes.measured(engine)
+            uses = _uses(table, spec, shape, work, server)
+            bandwidth = server.bandwidth(
+                engine, max(use.bytes_out for mode, use in uses.items() if not obstacles[mode])
+            )
     options = []
     for mode, use in uses.items():
         # Rows are sent, carried and received all at once, so the slowest of the three sets the pace.
@@ -178,6 +185,21 @@ def _uses(table: Table, spec: Spec, shape: Shape, work: Workload, server: probes
         census + scan + _copying(shape, server), here * (OPEN_DUCKDB + _in_duckdb(shape, work)), copied
     )
     return {"local": local, "hybrid": hybrid, "cloud": cloud}
+
+
+def _uses_of_spark(tasks: int, shape: Shape, work: Workload, server: probes.Server) -> dict[Place, _Use]:
+    reading = shape.rows * shape.inputs * SPARK_READ / tasks
+    counted = shape.categories + bool(shape.classes)
+    census, jobs = shape.rows * counted * COUNT / tasks, 1 + 5 * bool(counted)
+    hybrid = _Use(
+        census + work.scans * reading + shape.rows * work.flops * FLOP / tasks,
+        work.solving,
+        BYTES_PER_CELL * work.cells * min(tasks, 32),
+        jobs + work.passes,
+    )
+    copied = 8 * shape.rows * shape.inputs
+    cloud = _Use(census + reading + _copying(shape, server), _in_duckdb(shape, work), copied, jobs + 1)
+    return {"local": hybrid, "hybrid": hybrid, "cloud": cloud}
 
 
 def _copying(shape: Shape, server: probes.Server) -> float:
