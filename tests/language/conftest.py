@@ -5,10 +5,6 @@ import pytest
 
 import insitu
 from tests.language.examples import SYMPTOMS
-from tests.support.places import PLACES
-
-# The mining SQL is the same in every mode, so each server is tried once.
-SERVERS = [name for name in dict.fromkeys(server for server, _ in PLACES.values()) if "sql" not in name]
 
 
 class Schema:
@@ -32,9 +28,16 @@ class Schema:
         return quote + name.replace(quote, quote * 2) + quote
 
 
-@pytest.fixture(params=SERVERS, ids=lambda name: name.removesuffix("_server"))
+def pytest_generate_tests(metafunc):
+    """The SQL is the same with and without the routines, and Spark is slow, so only some tests use those."""
+    if "db" in metafunc.fixturenames:
+        servers = ["duckdb", "plain", *getattr(metafunc.function, "more_servers", ())]
+        metafunc.parametrize("db", servers, indirect=True)
+
+
+@pytest.fixture
 def db(request):
-    schema = Schema(request.getfixturevalue(request.param))
+    schema = Schema(request.getfixturevalue(f"{request.param}_server"))
     before = set(schema.database.tables())
     schema.load(SYMPTOMS, "symptoms")
     yield schema

@@ -7,6 +7,8 @@ import pyarrow as pa
 from hypothesis import strategies as st
 from scipy.stats import entropy
 
+from tests.support.places import PLACES
+
 SYMPTOMS = {
     "headache": ["no", "yes", "yes", "no", "yes", "no", "yes", "yes"],
     "aches": ["yes", "no", "yes", "yes", "no", "no", "no", "yes"],
@@ -22,6 +24,16 @@ EXPECTED_RULES = [
     (3, "temperature = 'normal' AND aches = 'no'", "no", 2, 1),
     (4, "temperature = 'normal' AND aches = 'yes'", "yes", 1, 1),
 ]
+
+
+def also_on(*servers):
+    """Run a test that takes `db` on more than DuckDB and plain PostgreSQL."""
+
+    def mark(test):
+        test.more_servers = [name for name in servers if name in PLACES]
+        return test
+
+    return mark
 
 
 def grouped(table, columns, depth=None, into=None):

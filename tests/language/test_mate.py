@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from insitu.errors import EngineError, LimitError
 from insitu.language import rollup
-from tests.language.examples import GAINS, grouped, mated, metrics, rows_of, small_tables
+from tests.language.examples import GAINS, also_on, grouped, mated, metrics, rows_of, small_tables
 
 MATE = "FROM symptoms MATE BY aches, temperature WITH flu"
 BY_ALL = f"{MATE} GROUP BY aches, temperature, flu"
@@ -21,6 +21,7 @@ def assert_as_defined(found, rows, depth=None):
         assert pair == pytest.approx(metrics(rows, subset), abs=1e-10)
 
 
+@also_on("spark")
 def test_the_worked_example(db):
     gains = db.sql(GAINS)
     assert gains.columns == ["aches", "temperature", "flu", "count", "entro", "gain"]
@@ -148,6 +149,7 @@ def test_into_never_replaces_a_table(db):
     assert db.database.table("symptoms").count() == 8
 
 
+@also_on("spark")
 def test_mate_inside_statements_that_write(db):
     db.sql(f"CREATE TABLE made AS SELECT * {MATE} DEPTH 1; INSERT INTO made SELECT * {MATE}")
     assert db.database.table("made").count() == 40

@@ -6,6 +6,7 @@ import insitu
 from insitu.algorithms.registry import ALGORITHMS, algorithm_named
 from insitu.errors import EngineError, FileError, ParameterError
 from tests.contract.test_contract import SETTINGS, rows
+from tests.language.examples import also_on
 from tests.support.compare import assert_close, assert_same_model
 from tests.support.postgres import PASSWORD
 
@@ -65,6 +66,7 @@ def test_table_functions_stand_wherever_a_table_does(points, statement, expected
     assert [value for (value,) in points.rows(statement)] == pytest.approx(expected)
 
 
+@also_on("spark")
 def test_a_model_is_replaced_only_on_request_and_only_by_a_good_one(points):
     points.sql(LINE)
     with pytest.raises(ParameterError, match="CREATE OR REPLACE"):
@@ -78,6 +80,7 @@ def test_a_model_is_replaced_only_on_request_and_only_by_a_good_one(points):
     assert points.database.models() == ["line"]
 
 
+@also_on("spark")
 def test_python_shares_the_catalogue(points, tmp_path):
     database, name = points.database, 'it\'s a \\ "Model"; --'
     model = insitu.LinearRegression().fit(database.table("points"), "y", ["x"])

@@ -15,6 +15,7 @@ from tests.language.examples import (
     EXPECTED_RULES,
     GAINS,
     RULES,
+    also_on,
     grouped,
     mated,
     metrics,
@@ -52,6 +53,7 @@ def noisy(rows, width, nulls=0.0):
     return pa.table(columns | {"y": np.where(truth ^ (random.random(rows) < 0.1), "yes", "no")})
 
 
+@also_on("routines", "spark")
 def test_the_worked_example(db):
     db.sql(GAINS)
     assert db.rows(RULES) == db.rows("SELECT * FROM rules ORDER BY 1") == EXPECTED_RULES
@@ -101,6 +103,7 @@ def test_both_forms_give_the_defined_tree_and_true_supports(db, table, depth):
         assert (len(classes), classes.count(label) / len(classes)) == (support, pytest.approx(confidence))
 
 
+@also_on("routines")
 def test_passes_over_a_larger_table_skip_nulls_too(db, monkeypatch):
     monkeypatch.setattr("insitu.algorithms.tree.sources.FEW_VALUES", 0)
     rows = noisy(600, 5, nulls=0.4)
@@ -108,6 +111,7 @@ def test_passes_over_a_larger_table_skip_nulls_too(db, monkeypatch):
     assert [rule[2:4] for rule in rules] == [rule[1:] for rule in reference_rules(rows_of(rows), 9)]
 
 
+@also_on("routines")
 def test_do_gives_the_tree_of_the_mate_method(db):
     rows = noisy(800, 26)
     name = db.load(rows)
@@ -121,6 +125,7 @@ def test_do_gives_the_tree_of_the_mate_method(db):
     assert db.rows(f"{DESCRIBE} FROM nodes_again USING visited") == rules
 
 
+@also_on("spark")
 def test_do_stores_metrics_taken_within_each_node(db):
     db.sql(f"{DESCRIBE} FROM nodes USING visited DO {SYMPTOM_METRICS}")
     stored = db.rows("SELECT * FROM visited")

@@ -110,8 +110,6 @@ def test_scripts_are_cut_only_at_real_semicolons(dialect, parts):
 
 
 def test_rows_of_a_statement_that_writes_keep_their_values(db):
-    if db.dialect == "spark":
-        pytest.skip("Spark has no RETURNING")
     table = db.sql(
         "DELETE FROM symptoms WHERE temperature = 'medium' AND aches = 'yes' RETURNING "
         "flu, 9007199254740993 AS n, 0.1::float8 AS x, 1.50 AS d, DATE '2024-02-29' AS day, TRUE AS yes, '\\\"' AS s"

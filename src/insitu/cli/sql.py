@@ -183,7 +183,8 @@ def _script(statement: str | None, script: Path | None) -> str | None:
     if statement is not None and script:
         raise ParameterError("Give a statement or --file, not both.")
     if statement and re.fullmatch(r"(?i)\S+\.sql", statement):
-        statement, script = None, Path(statement)
+        script = Path(statement)
+        statement = None
     if statement is not None or (script is None and sys.stdin.isatty()):
         return statement
     try:

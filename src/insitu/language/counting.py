@@ -206,4 +206,8 @@ class _Stored:
         relation = self.table.relation.where(self.dialect.render(b.all_of([wanted, b.is_known(label)])))
         found = np.array(self.table.engine.fetch(relation.select(named)), np.int64).reshape(-1, len(outputs))
         word, place = np.divmod(np.arange(width), each)
-        return (found[:, word] >> self.bits * place) % (1 << self.bits) - 1, found[:, -2], found[:, -1] * 1.0
+        return (
+            (found[:, word] >> self.bits * place) % (1 << self.bits) - 1,
+            found[:, -2],
+            found[:, -1].astype(float),
+        )

@@ -91,7 +91,7 @@ class _Rollup:
         b.with_tables(
             query, {name: b.verbatim(self.dialect.render(one)) for name, one in self.tables.items()}
         )
-        for table in query.ctes:
+        for table in query.args["with_"].expressions:
             if self.flavour.materializes and table.alias != f"insitu_step{shape.conditions - 1}":
                 table.set("materialized", True)
         return query
