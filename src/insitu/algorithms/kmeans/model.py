@@ -158,7 +158,8 @@ class KMeans(Model[Clustering]):
         """The origin is a round number near the mean, so that whole numbers keep exact sums and exact ties."""
         spread = np.sqrt(moments.variance)
         grid = 2.0 ** np.floor(np.log2(np.where(spread > 0, spread, 1)))
-        origin = np.where(spread > 0, np.round(moments.mean / grid) * grid, moments.mean)
+        # It is never 0, which would need a guard against underflow in SQL.
+        origin = np.where(spread > 0, (np.floor(moments.mean / grid) + 0.5) * grid, moments.mean)
         stretch = 1 / np.where(self.scale & (spread > 0), spread, 1)
         return Space(data.inputs(data.design.numbers), origin + 0.0, stretch)
 

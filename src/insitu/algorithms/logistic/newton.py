@@ -11,8 +11,9 @@ import numpy as np
 
 from insitu.arrays import Bools, Floats
 
-# A step that changes the log odds by less than this leaves an error near its square.
-CONVERGED = 1e-7
+# A last step that changes the log odds by less than this leaves an error near its square in the
+# coefficients, and of a quarter of it in the standard errors, which are taken before the step.
+CONVERGED = 5e-7
 # The gain that a step promises is negligible below this share of one row's weight, or of the total.
 NEGLIGIBLE_OF_A_ROW, NEGLIGIBLE_OF_ALL = 1e-9, 1e-13
 FIRST_RADIUS = 3.0
@@ -68,15 +69,19 @@ class Problem:
             stalled = 0.1 * promised < gain <= negligible
             is_long = size * size * self.rows > 0.25 and gain > NOISE * negligible
             escapes = stalled and is_long and not self.alpha
-            if passes and (size <= CONVERGED or stalled) and not escapes:
+            if passes and (self._reach(step) <= CONVERGED or stalled) and not escapes:
                 loss = point.loss - float(np.vdot(point.gradient, step)) + gain / 2
                 return Solution(coef + step, first_loss, loss, root @ root.T, passes, True)
             if escapes or passes >= most_iterations:
                 return Solution(
                     coef, first_loss, point.loss, root @ root.T, passes, False, step if escapes else None
                 )
+            if not passes and len(coef) == 1:
+                # gain / n is the R^2 of y on x. This makes the first step Fisher's discriminant, which is
+                # already the answer if the classes are Gaussian.
+                step /= max(1 - gain / self.n, 0.25)
             # Far from the maximum the quadratic model overshoots, most of all for a rare level.
-            reach = max(size, float(abs(step[:, self.indicators]).max(initial=0)), 1e-300)
+            reach = self._reach(step)
             share, before = min(1.0, radius / reach), self._objective(coef, point)
             while passes < most_iterations:
                 passes += 1
@@ -106,6 +111,10 @@ class Problem:
     def _size(self, step: Floats) -> float:
         """The root mean square change in the log odds, for the class where it is largest."""
         return float(np.linalg.norm(step @ self.colouring.T, axis=1).max())
+
+    def _reach(self, step: Floats) -> float:
+        """The same, or the change for the rows of one level if that is larger."""
+        return max(self._size(step), float(abs(step[:, self.indicators]).max(initial=0)), 1e-300)
 
     def _inverse_root(self, moments: Floats) -> Floats:
         """R with R R' the inverse of the information, sum over pairs of (e[k] - e[l]) (e[k] - e[l])' x M[k, l]."""

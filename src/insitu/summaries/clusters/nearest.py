@@ -37,13 +37,14 @@ class Space(Record, frozen=True):
         return np.subtract(self.numbers.values(block), self.origin[:, None]) * self.stretch[:, None]
 
     def sql(self, frame: Frame) -> list[Sql]:
-        number = frame.dialect.number
-        coordinates = []
+        dialect, coordinates = frame.dialect, []
         for x, origin, stretch in zip(self.numbers.sql(frame), self.origin, self.stretch, strict=True):
-            z = frame.dialect.flush(b.minus(x, number(origin)) if origin else x)
-            coordinates.append(
-                frame.let(z if stretch == 1 else frame.dialect.flush(b.times(z, number(stretch))))
-            )
+            # A difference from an ordinary number is 0 or at least its last digit, so it cannot underflow.
+            is_safe = abs(origin) * min(stretch, 1) > 1e-100
+            z = b.minus(x, dialect.number(origin))
+            if stretch != 1:
+                z = b.times(z if is_safe else dialect.flush(z), dialect.number(stretch))
+            coordinates.append(frame.let(z if is_safe else dialect.flush(z)))
         return coordinates
 
 
