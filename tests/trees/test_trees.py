@@ -250,8 +250,7 @@ def test_bad_parameters_are_named(settings):
 @pytest.mark.parametrize(("part", "value"), [("child", 0), ("column", 99), ("end", "nan")])
 def test_a_damaged_file_is_refused(fitted, tmp_path, part, value):
     document = fitted["cart"].to_dict()
-    holders = (document, *document.values())
-    next(v for v in holders if isinstance(v, dict) and "result" in v)["result"]["routes"][part][0] = value
+    document["result"]["routes"][part][0] = value
     (tmp_path / "tree.json").write_text(json.dumps(document))
     with pytest.raises(insitu.InsituError):
         insitu.load(tmp_path / "tree.json")
