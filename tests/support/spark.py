@@ -88,7 +88,7 @@ def spark_server(spark, folder):
     def create(name, rows):
         from pyspark.sql.pandas.types import from_arrow_schema
 
-        path = write_skewed(rows, folder / name)
+        path = write_skewed(rows, folder / os.urandom(5).hex())
         database.read(spark.read.schema(from_arrow_schema(rows.schema)).parquet(path), name)
 
     return Server(database, create)

@@ -100,7 +100,7 @@ class NaiveBayes(Classifier[Tally]):
         return self.result_.design
 
     def _workload(self, shape: Shape) -> Workload:
-        per_column = 17 + 7 * shape.classes
+        per_column = 28 + 12 * shape.classes
         cells = shape.groups * shape.classes * (7 * shape.numbers + shape.features)
         terms = shape.groups * shape.columns * (30 + 10 * shape.classes)
         flops = shape.columns * (20 + 4 * shape.classes)

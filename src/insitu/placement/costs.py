@@ -22,15 +22,15 @@ AGGREGATE = 19e-9
 TERM = 4.5e-5
 """Writing, planning and reading back one aggregate."""
 FLOP = 1.1e-10
-PACK, CURSOR_ROW = 2.2e-8, 4e-7
+PACK, CURSOR_ROW = 1.6e-8, 4e-7
 """Handing one value, and one row of a view, to the kernels inside the server."""
-SEND, RECEIVE_ROW, RECEIVE = 4.5e-8, 9e-7, 2.2e-8
+SEND, RECEIVE_ROW, RECEIVE = 4.5e-8, 2.2e-6, 1.3e-7
 """Copying one value out of the server; and taking one row, and one value, into the caller's DuckDB."""
 ARROW = 4e-9
 """Handing one value from DuckDB to the kernels."""
 COUNT = 1.3e-7
 """Finding the level of one value."""
-PASS, CELL, OPEN_DUCKDB = 2.5e-3, 3e-7, 0.025
+PASS, CELL, OPEN_DUCKDB = 1.5e-3, 2e-7, 0.025
 # What a PostgreSQL session pays the first time that it loads the kernels, the algorithms, and Numba.
 LOAD = {"kernels": 0.33, "algorithms": 0.2, "numba": 0.6}
 BYTES_PER_CELL, BYTES_PER_TERM, BYTES_PER_VALUE, STATEMENTS = 14, 25, 12, 6
@@ -151,7 +151,7 @@ def _uses(table: Table, spec: Spec, shape: Shape, work: Workload, server: probes
     sharing, lacking = engine.sharing(table.relation), engine.lacks()
     counted = shape.categories + bool(shape.classes)
     census = (scan * bool(counted) + there * shape.rows * counted * COUNT) / sharing.by_sql
-    overhead = work.passes * PASS + shape.inputs * 1e-4
+    overhead = work.passes * PASS + shape.inputs * 3e-4
 
     def kernels(sessions: int, loads: set[str]) -> float:
         packing = shape.inputs * PACK + CURSOR_ROW * (not sharing.by_pages)
@@ -161,7 +161,7 @@ def _uses(table: Table, spec: Spec, shape: Shape, work: Workload, server: probes
 
     local = _Use(
         kernels(1, {"kernels", "algorithms"})
-        + there * (overhead + work.solving + CELL * (work.cells + work.model_cells)),
+        + there * (2 * PASS + overhead + work.solving + CELL * (work.cells + work.model_cells)),
         here * CELL * work.model_cells,
         2_000 + BYTES_PER_CELL * work.model_cells,
     )

@@ -109,9 +109,9 @@ class KMeans(Model[Clustering]):
             0,
             2.2 * distances + 9 * shape.numbers,
             5 * distances + 20 * shape.numbers,
-            8 * distances,
+            3 * distances,
             6 * distances,
-            0.002,
+            0.001,
         )
         return Workload.of_moments(shape).then(passes, each, shape)
 

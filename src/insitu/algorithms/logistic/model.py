@@ -90,11 +90,11 @@ class LogisticRegression(Classifier[Logits]):
         step = Workload(
             1,
             0,
-            first.aggregates + 6 * shape.columns,
+            first.aggregates + 8 * shape.columns,
             1.5 * first.terms,
             first.flops + 400,
             first.cells / shape.groups,
-            0.002,
+            0.001,
         )
         return first.then(7, step, shape)
 

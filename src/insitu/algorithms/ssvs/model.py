@@ -119,7 +119,7 @@ class SSVS(Regressor[Selection]):
         moments, p = Workload.of_moments(shape), shape.features
         is_exact = self.prior == "g" and shape.columns <= 20 and not self.n_draws
         if is_exact:
-            seconds = 0.005 + 2e-7 * 2**shape.columns
+            seconds = 0.005 + 1.3e-7 * 2**shape.columns
         else:
             seconds = 0.02 + 3e-4 * p if self.prior == "g" else 0.1 + 7e-6 * p**2
         return replace(

@@ -88,10 +88,10 @@ class DecisionTree(Classifier[Fitted]):
         bins = shape.numbers * min(self.max_bins or shape.rows, shape.rows) + shape.features - shape.numbers
         cells = min(bins * shape.classes * 2**levels / levels / 2, shape.rows * shape.columns / 3)
         first = Workload(
-            2, 2, 30 * shape.columns, 30 * shape.columns, 100 * shape.columns, 4 * bins, 2e-6 * bins, bins
+            2, 2, 30 * shape.columns, 30 * shape.columns, 100 * shape.columns, 4 * bins, 1e-6 * bins, bins
         )
         return first.then(
-            levels, Workload(1, 0, 13 * shape.columns, bins / 6, 15 * shape.columns, cells, 0.002), shape
+            levels, Workload(1, 0, 24 * shape.columns, bins / 2, 15 * shape.columns, cells, 0.001), shape
         )
 
     def _solve(self, data: Dataset) -> Fitted:
