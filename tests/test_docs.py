@@ -38,7 +38,9 @@ def test_examples_run(page, tmp_path, monkeypatch, request):
             exec(compile(code, page.name, "exec"), names)
         elif language == "sh":
             for command in re.findall(r"^(?:scripts/)?insitu (.*)", code.replace("\\\n", ""), re.MULTILINE):
-                run(*shlex.split(command, comments=True))
+                # Those that need a running service are tried in tests/service.
+                if not command.startswith(("serve", "submit", "jobs")):
+                    run(*shlex.split(command, comments=True), stdin=subprocess.DEVNULL)
         elif language == "sql" and page.name == "postgres.md":
             result = request.getfixturevalue("shop").psql(code)
             assert result.returncode == 0, result.stderr
