@@ -10,9 +10,10 @@ from insitu.reports.blocks import printable
 Spec: TypeAlias = dict[str, Any]
 
 BLUE, ORANGE, GREY = "#2a6fb0", "#d9731c", "#8794a1"
-WIDTH, ROW = 360, 20
+WIDTH, ROW = 330, 20
 THEME = {
-    "font": "system-ui, sans-serif",
+    # Labels are measured in Liberation Sans, whose letters are as wide as these others'.
+    "font": "Liberation Sans, Arial, Helvetica, sans-serif",
     "view": {"stroke": None},
     "axis": {
         "labelFontSize": 12,
