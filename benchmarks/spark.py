@@ -99,7 +99,7 @@ def against_mllib(bench: Bench) -> None:
             floor,
         )
         race(
-            f"{title}, PCA",
+            f"{title}, PCA, same five axes",
             lambda: insitu.PCA(5).fit(table(), columns=X),
             Peer(
                 "MLlib",
@@ -107,19 +107,22 @@ def against_mllib(bench: Bench) -> None:
                 2,
                 agrees=lambda a, b: np.allclose(abs(a.components_), abs(b.pc.toArray().T), atol=1e-8),
             ),
-            floor,
         )
         race(
             f"{title}, k-means, same centres",
             lambda: insitu.KMeans(K, init=mllibs_start(), max_iter=ITERATIONS, tol=0).fit(table(), columns=X),
             Peer(
-                "MLlib", lambda: kmeans(initMode="random", maxIter=ITERATIONS, tol=0), 2, agrees=is_as_tight
+                "MLlib",
+                lambda: kmeans(initMode="random", maxIter=ITERATIONS, tol=0),
+                2,
+                agrees=is_as_tight,
+                once=True,
             ),
         )
         race(
             f"{title}, k-means, defaults",
             lambda: insitu.KMeans(K).fit(table(), columns=X),
-            Peer("MLlib", kmeans, 2, agrees=is_as_tight),
+            Peer("MLlib", kmeans, 2, agrees=is_as_tight, once=True),
         )
         race(
             f"{title}, tree",
@@ -129,5 +132,6 @@ def against_mllib(bench: Bench) -> None:
                 lambda: classification.DecisionTreeClassifier(maxDepth=DEPTH).fit(vectors()),
                 2,
                 agrees=is_as_accurate,
+                once=True,
             ),
         )

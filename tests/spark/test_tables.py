@@ -35,6 +35,9 @@ def test_modes(db, path, rows):
     assert copied.run_.bytes_out >= 16 * len(rows)
     with pytest.raises(EngineError, match="hybrid"):
         insitu.PCA().fit(table, mode="local")
+    advice = insitu.PCA().suggest(table, columns=["a", "b"])
+    assert advice.best == "hybrid"
+    assert 0.1 < advice.options[1].seconds < 2
 
 
 def test_a_cached_data_frame_stays_cached(db, spark):

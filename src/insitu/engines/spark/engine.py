@@ -63,7 +63,7 @@ class SparkEngine(Engine):
         with self.session.running():
             if isinstance(source, str | os.PathLike):
                 source = self.spark.read.parquet(os.fspath(source))
-            if not isinstance(source, DataFrame) or source.sparkSession is not self.spark:
+            if not isinstance(source, DataFrame) or not self.session.owns(source):
                 raise ParameterError(
                     "Spark reads a path of Parquet files, or a DataFrame of the same session. "
                     "Make one with spark.read or spark.createDataFrame."

@@ -47,6 +47,9 @@ class Session(ABC):
         """How many there will be, if that can be told without running anything."""
         return None
 
+    def owns(self, frame: DataFrame) -> bool:
+        return frame.sparkSession is self.spark
+
     def close(self) -> None:  # noqa: B027  (a session that the user gave us stays open)
         pass
 
@@ -170,6 +173,13 @@ class Classic(Session):
 
     def ship(self, archive: str) -> None:
         self.spark.sparkContext.addPyFile(archive)
+
+    def owns(self, frame: DataFrame) -> bool:
+        """One session in the JVM can have several objects in Python."""
+        other = frame.sparkSession
+        return isinstance(other, SparkSession) and bool(
+            self.spark._jsparkSession.equals(other._jsparkSession)
+        )
 
     def partitions(self, rows: DataFrame) -> int | None:
         execution = rows._jdf.queryExecution()

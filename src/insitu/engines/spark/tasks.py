@@ -4,6 +4,7 @@ import gc
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -23,7 +24,7 @@ from insitu.summaries.wire import read_requests, read_summaries
 Batches: TypeAlias = Iterator[pa.RecordBatch]
 
 PARTIAL = "partition int, coverage binary, summaries binary"
-TICKET = "partition int, folder string, checksum long"
+TICKET = "partition int, folder string, rows long, checksum long"
 
 _modules = 0
 
@@ -95,6 +96,7 @@ def keep(scan: str, width: int, budget: int, batches: Batches) -> Batches:
             {
                 "partition": pa.array([_partition()], pa.int32()),
                 "folder": pa.array([folder and str(folder)], pa.string()),
+                "rows": pa.array([rows.count], pa.int64()),
                 "checksum": pa.array([rows.checksum], pa.int64()),
             }
         )
@@ -104,14 +106,14 @@ def keep(scan: str, width: int, budget: int, batches: Batches) -> Batches:
 def replay(requests: bytes, width: int, batches: Batches) -> Batches:
     """Tickets in, and the summaries of their rows out."""
     for ticket in (ticket for batch in batches for ticket in batch.to_pylist()):
-        partial, checksum = Partial(read_requests(requests)), ticket["checksum"]
-        try:
+        partial, checksum, rows = Partial(read_requests(requests)), ticket["checksum"], 0
+        with suppress(OSError):
             for path in shelf.files_in(Path(ticket["folder"])) if ticket["folder"] else ():
                 with shelf.blocks_in(path, width) as blocks:
                     partial.add(answers(partial.requests, blocks))
-        except OSError:
+                    rows += sum(block.values.shape[1] for block in blocks)
+        if not (found := rows == ticket["rows"]):
             partial.summaries = None
-        found = partial.summaries is not None
         partial.coverage = Coverage(1, checksum * found, checksum, [] if found else [ticket["partition"]])
         yield partial.row(ticket["partition"])
     _settle()
