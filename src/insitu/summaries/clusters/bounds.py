@@ -68,7 +68,8 @@ class BoundedSums:
         rows = memory.x, columns.shape[1], *self.placing, weights, memory.rows
         loops.advance(memory.odometer[:-1], memory.centres, self.centres, memory.unit)
         state = memory.odometer, memory.labels, memory.due, NONE if is_new else memory.totals
-        loops.reassign(*rows, self.centres, memory.unit, *self._scoring(memory.unit), *state)
+        arguments = *rows, self.centres, memory.unit, *self._scoring(memory.unit), *state
+        loops.reassign(*arguments)
         if self.detail == "means":
             # The seeding's centres are new in every pass, so only Lloyd's iterations are worth remembering.
             if is_new:
