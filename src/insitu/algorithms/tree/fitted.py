@@ -52,7 +52,7 @@ class Fitted(Record, frozen=True):
             np.zeros((nodes, len(self.scale))),
         )
         counts.flat[self.cells.astype(np.int64)] = self.weights
-        for node in np.flatnonzero(column >= 0):
+        for node in np.flatnonzero(column >= 0).tolist():
             children = child[first[node] : stop[node]]
             parent[children], depth[children] = node, depth[node] + 1
         for node in range(nodes - 1, 0, -1):

@@ -54,7 +54,7 @@ def grow(
             (tally.starts[lists], tally.starts[lists + 1]),
             (tally.codes, tally.classes, tally.weights),
         )
-        loop = suited(search.best_splits, int((bounds[1] - bounds[0]).sum()))
+        loop: Callable[..., None] = suited(search.best_splits, int((bounds[1] - bounds[0]).sum()))
         loop(*bounds, *cells, sizes[among], shapes[among], tree.counts[tally.nodes[at]], by, rated, branches)
         return rated
 
@@ -75,14 +75,14 @@ def grow(
             len(tree.parent) + children, most, "nodes in the tree", "Set min_samples_leaf or max_depth."
         )
         counts = np.bincount(child * classes + tally.classes[cells], weights, children * classes)
-        tree.split(tally.nodes[at], chosen, steps, counts.reshape(children, classes))
+        tree.split(tally.nodes[at], chosen, steps, counts.astype(float).reshape(children, classes))
 
     def open_among(nodes: Ints) -> Ints:
         counts = tree.counts[nodes]
         is_open = (np.count_nonzero(counts, axis=1) > 1) & (
             counts.sum(axis=1) >= 2 * least * (1 - search.TIE)
         )
-        return nodes[is_open & (max_depth is None or tree.depth[nodes] < max_depth)]
+        return np.extract(is_open & (max_depth is None or tree.depth[nodes] < max_depth), nodes)
 
     frontier = open_among(np.zeros(1, np.int64))
     while len(frontier):

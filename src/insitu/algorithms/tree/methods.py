@@ -95,7 +95,7 @@ class C45(Method):
             n * (f + z * z / (2 * n) + z * np.sqrt(f * (1 - f) / n + z * z / (4 * n * n))) / (1 + z * z / n)
         )
         none = n * (1 - self.confidence ** (1 / n))
-        return np.where(errors < 1, none + errors * (wilson - none), wilson)
+        return np.asarray(np.where(errors < 1, none + errors * (wilson - none), wilson))
 
 
 class Sliq(Method):

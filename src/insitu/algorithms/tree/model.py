@@ -106,7 +106,7 @@ class DecisionTree(Classifier[Fitted]):
         data.leave_out_constants(
             c.name for c, same in zip(design.columns, lowest == highest, strict=True) if same
         )
-        totals = np.bincount(
+        totals: Any = np.bincount(
             root.classes[: root.starts[1]], root.weights[: root.starts[1]], len(design.classes.levels)
         )
         scale = class_weights(self.class_weight, design.classes, totals)
@@ -154,7 +154,7 @@ class DecisionTree(Classifier[Fitted]):
         impurity, inner = self._method.impurity(tree.counts * self.result_.scale), tree.column >= 0
         removed = np.maximum(impurity - np.bincount(tree.parent[1:], impurity[1:], len(impurity)), 0)
         shares = np.bincount(tree.column[inner], removed[inner], columns).astype(float)
-        return shares / (shares.sum() or 1.0)
+        return shares / (float(shares.sum()) or 1.0)
 
     def rules(self, dialect: str = "duckdb") -> list[dict[str, Any]]:
         """One rule per leaf. Every row meets the condition of exactly one, whose class is its prediction."""
@@ -192,7 +192,8 @@ class DecisionTree(Classifier[Fitted]):
     def _reached(self, frame: Frame, outcomes: Ints) -> Sql:
         """The outcome of the leaf that a row reaches."""
         design, used = self.design_, np.unique(self.tree_.column)
-        places = {column.name: i for i, column in enumerate((*design.numbers, *design.categories))}
+        names = [number.name for number in design.numbers] + [one.name for one in design.categories]
+        places = {name: i for i, name in enumerate(names)}
         values = {j: frame.input(places[design.columns[j].name]) for j in used[used >= 0].tolist()}
         return frame.let(self.result_.routes.sql(frame.dialect, values.__getitem__, outcomes.tolist()))
 

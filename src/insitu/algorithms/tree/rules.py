@@ -111,7 +111,9 @@ def _predicate(test: Test, variable: Variable) -> Sql:
             among = [exp.Not(this=among[0])]
         options.append(among + finite if test.negated and not test.missing else among)
     if test.missing:
-        options += [[b.is_null(x)], *([exp.NEQ(this=gap, expression=b.integer(0))] for _ in finite)]
+        options.append([b.is_null(x)])
+        if finite:
+            options.append([exp.NEQ(this=gap, expression=b.integer(0))])
     either = [_chain(exp.And, option or [b.is_known(x)]) for option in options] or [exp.false()]
     return either[0] if len(either) == 1 else exp.Paren(this=_chain(exp.Or, either))
 

@@ -132,7 +132,7 @@ class NodeCountsOf(Request[NodeCounts], frozen=True):
 
     def _node_key(self, frame: Frame) -> Sql:
         routes, ends = self.routes, self.routes.end.copy()
-        for node in np.flatnonzero(routes.column >= 0):
+        for node in np.flatnonzero(routes.column >= 0).tolist():
             if isinstance(bins := self.columns[int(routes.column[node])], Bins):
                 steps = slice(int(routes.first[node]), int(routes.stop[node]) - 2)
                 ends[steps] = bins.edges[ends[steps].astype(int)]
@@ -170,7 +170,7 @@ class _Kernel:
         )
         self.sizes = np.diff(self.offsets) - 1
         steps = np.clip(np.nan_to_num(routes.end), -1, 2**31 - 1), routes.child
-        self.tree = tuple(
+        self.tree: Any = tuple(
             part.astype(np.int32) for part in (routes.column, routes.first, routes.stop, *steps)
         )
         self.positions = np.full(len(routes.column), -1, np.int32)
@@ -196,7 +196,7 @@ class _Kernel:
         rows, bases = loops.descend(
             binned.codes, binned.classes, binned.nodes, self.sizes, *self.tree, self.positions, stride
         )
-        weights = binned.weights[rows] if request.weight else np.ones(len(rows), np.uint32)
+        weights: Any = binned.weights[rows] if request.weight else np.ones(len(rows), np.uint32)
         self.rows += len(rows)
         if self.is_dense:
             if self.rows >= 2**32:
@@ -222,7 +222,7 @@ class _Kernel:
             if isinstance(column, Codes):
                 found = column.codes(values)
                 codes[j] = np.where(found < 0, column.size, found)
-        numbers, *search = self._search
+        numbers, search = self._search[0], self._search[1:]
         x = numbers.values(values)
         loops.find_bins(addresses(x), *search, codes)
         weights = request.weight.values(values)[0][classes >= 0] if request.weight else np.empty(0)
@@ -231,7 +231,7 @@ class _Kernel:
         return _Binned(codes, classes.astype(np.uint16), weights, np.zeros(len(classes), np.uint32))
 
     @cached_property
-    def _search(self) -> tuple[Any, ...]:
+    def _search(self) -> Any:
         """The numbers, and what `loops.find_bins` needs to bin them."""
         from insitu.summaries.trees import loops
 

@@ -64,7 +64,7 @@ class Spread(Record, frozen=True):
 
     @property
     def far_ends(self) -> Floats:
-        return (_bits(self.values) | np.uint64(2**self.shift - 1)).view(float)
+        return np.asarray(_bits(self.values) | np.uint64(2**self.shift - 1)).view(float)
 
 
 class Spreads(Record, frozen=True):
@@ -182,7 +182,7 @@ class _Kernel:
         self.tables[:, DONE] = 0
         while (self.tables[:, DONE] < len(weights)).any():
             _add(numbers, weights, self.tables)
-            for j in np.flatnonzero(self.tables[:, ROOM] == 0):
+            for j in np.flatnonzero(self.tables[:, ROOM] == 0).tolist():
                 self._rebuild(j, self._spread(j))
 
     def _rebuild(self, j: int, spread: Spread) -> None:
