@@ -114,7 +114,8 @@ def when(condition: Sql, value: Sql, otherwise: Sql | None = None) -> Sql:
 
 def switch(code: Sql, values: Sequence[Sql], first: int = 0) -> Sql:
     """`values[code]` by binary search, evaluating only that one. The code must not be NULL."""
-    if len(values) == 1:
+    # PostgreSQL would take a CASE of nothing but NULLs for text.
+    if len(values) == 1 or all(isinstance(value, exp.Null) for value in values):
         return values[0]
     half = len(values) // 2
     return when(
