@@ -74,13 +74,14 @@ def intervals(labels: Sequence[str], middle: Floats, low: Floats, high: Floats, 
                 "mark": {"type": "rule", "color": GREY},
                 "encoding": {"x": {"datum": 0, "type": "quantitative"}},
             },
-            {
-                "mark": {"type": "rule", "size": 2, "color": BLUE},
-                "encoding": {"y": y, "x": amounts("low", title), "x2": {"field": "high"}},
-            },
+            # The dots come first, since every label has one, and the first layer sets the order.
             {
                 "mark": {"type": "circle", "size": 60, "opacity": 1},
                 "encoding": {"y": y, "x": amounts("middle", title)},
+            },
+            {
+                "mark": {"type": "rule", "size": 2, "color": BLUE},
+                "encoding": {"y": y, "x": amounts("low", title), "x2": {"field": "high"}},
             },
         ],
     }

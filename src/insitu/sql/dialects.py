@@ -179,8 +179,11 @@ class Postgres(Dialect):
         return b.call("WIDTH_BUCKET", value, exp.Cast(this=listed, to=exp.DataType.build("DOUBLE[]")))
 
     def fence(self, query: exp.Select) -> exp.Select:
-        """A set-returning function stops the planner from inlining; unlike OFFSET 0, it stays parallel."""
-        once = b.call("UNNEST", exp.Array(expressions=[b.integer(1)]))
+        """A volatile column, though it is never evaluated, stops the planner from inlining.
+
+        OFFSET 0 would cost the parallel plan, and a set-returning function evaluates the others twice.
+        """
+        once = b.when(exp.false(), b.call("CLOCK_TIMESTAMP"))
         query.append("expressions", b.alias(once, "insitu_once"))
         return query
 
