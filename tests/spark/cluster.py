@@ -26,14 +26,10 @@ def executors():
     return [one for one in java if "org.apache.spark.executor.CoarseGrainedExecutorBackend" in one.cmdline()]
 
 
-def holders(spark):
-    """The executors that have cached tickets."""
-    manager = spark.sparkContext._jsc.sc().env().blockManager().master()
-    return [
-        status.blockManagerId().executorId()
-        for status in manager.getStorageStatus()
-        if status.rddBlocks().size()
-    ]
+def holders():
+    """The folders of kept rows: one for each executor that has some."""
+    roots = {root for one in executors() for root in one.environ()["SPARK_EXECUTOR_DIRS"].split(os.pathsep)}
+    return [str(folder) for root in roots for folder in Path(root).glob("*/insitu-rows-*")]
 
 
 def main(folder):
@@ -68,7 +64,7 @@ def main(folder):
 
         def kill_one(stage, fraction):
             if stage == "Pass 4" and "killed" not in seen:
-                seen["holders"], victim = holders(spark), executors()[0]
+                seen["holders"], victim = holders(), executors()[0]
                 victim.kill()
                 seen["killed"] = victim.pid
 
