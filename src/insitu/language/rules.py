@@ -9,8 +9,7 @@ import numpy as np
 from sqlglot import exp
 
 from insitu.algorithms.tree.methods import first_best
-from insitu.algorithms.tree.rules import Levels
-from insitu.algorithms.tree.rules import _predicate as predicate
+from insitu.algorithms.tree.rules import Levels, predicate
 from insitu.errors import ColumnError, EngineError, did_you_mean, listing
 from insitu.language import commands
 from insitu.language.compiler import Compiler

@@ -85,10 +85,10 @@ def conditions(tree: Tree, variables: Sequence[Variable], dialect: Dialect) -> I
             continue
         for child, test in branches(tree, node, variables[j]).items():
             merged = test & path[j][0] if j in path else test  # type: ignore[operator]
-            waiting[child] = path | {j: (merged, dialect.render(_predicate(merged, variables[j])))}
+            waiting[child] = path | {j: (merged, dialect.render(predicate(merged, variables[j])))}
 
 
-def _predicate(test: Test, variable: Variable) -> Sql:
+def predicate(test: Test, variable: Variable) -> Sql:
     """SQL compares NaN and infinity like numbers, but here they are missing: `x - x = 0` tells them apart."""
     x: Sql = exp.Column(this=exp.Identifier(this=variable.name, quoted=not _is_plain(variable.name)))
     if variable.kind in ("time", "other"):
