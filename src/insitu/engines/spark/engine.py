@@ -146,7 +146,8 @@ class SparkEngine(Engine):
 
     def sharing(self, relation: Relation) -> Sharing:
         """Spark cuts a range into one partition for each core that it has, which is how Connect can tell."""
-        cores = int(self.fetch("SELECT MAX(SPARK_PARTITION_ID()) + 1 FROM RANGE(100000)")[0][0])
+        query = "SELECT MAX(part) + 1 FROM (SELECT SPARK_PARTITION_ID() AS part FROM RANGE(100000))"
+        cores = int(self.fetch(query)[0][0])
         return Sharing(cores, cores)
 
     def _statistics(self, sql: str) -> tuple[float, float | None]:
