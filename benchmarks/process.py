@@ -77,7 +77,8 @@ def memory(bench: Bench) -> None:
             columns = ", ".join(f"random()::FLOAT AS x{j}" for j in range(20))
             connection.execute("SET force_compression = 'uncompressed'; SET enable_progress_bar = false")
             connection.execute(
-                f"CREATE TABLE t AS SELECT *, x0 + random() AS y, x1 > 0.5 AS label FROM (SELECT {columns} FROM range({rows}))"
+                "CREATE TABLE t AS SELECT *, x0 + random() AS y, x1 > 0.5 AS label "
+                f"FROM (SELECT {columns} FROM range({rows}))"
             )
 
         def measure(work: str, count: int) -> list[float]:

@@ -52,7 +52,10 @@ def test_install_says_what_is_missing_and_changes_nothing(cluster, database):
 
 def test_a_version_mismatch_is_noticed(cluster, database, caplog):
     install(cluster.url(database, "admin"), cluster.python_path)
-    older = f"UPDATE pg_proc SET prosrc = replace(prosrc, '{insitu.__version__}', '0.0.1') WHERE pronamespace = 'insitu'::regnamespace"
+    older = (
+        f"UPDATE pg_proc SET prosrc = replace(prosrc, '{insitu.__version__}', '0.0.1') "
+        "WHERE pronamespace = 'insitu'::regnamespace"
+    )
     cluster.run(older, database)
     with insitu.connect(cluster.url(database)) as db:
         table = db.sql("SELECT generate_series(1, 3) x")

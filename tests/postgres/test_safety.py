@@ -43,7 +43,10 @@ def test_grants_and_row_level_security_hold(cluster, bob, name, mode):
 
 
 def test_only_the_role_may_execute_the_routines(cluster, name):
-    granted = "SELECT proname, has_function_privilege('public', oid, 'EXECUTE'), prosecdef FROM pg_proc WHERE pronamespace = 'insitu'::regnamespace"
+    granted = (
+        "SELECT proname, has_function_privilege('public', oid, 'EXECUTE'), prosecdef "
+        "FROM pg_proc WHERE pronamespace = 'insitu'::regnamespace"
+    )
     routines = cluster.run(granted, "routines")
     assert len(routines) >= 9
     assert not any(public or definer for _, public, definer in routines)
@@ -127,7 +130,8 @@ def test_all_passes_see_one_snapshot(cluster, name, database, mode):
             while not stop.wait(0.002):
                 # Each step adds two rows and removes one from the other end, so a torn read gives an odd total.
                 connection.execute(
-                    f"INSERT INTO {name} {rows.format(3)}; DELETE FROM {name} WHERE ctid = (SELECT ctid FROM {name} LIMIT 1)"
+                    f"INSERT INTO {name} {rows.format(3)}; "
+                    f"DELETE FROM {name} WHERE ctid = (SELECT ctid FROM {name} LIMIT 1)"
                 )
 
     writer = threading.Thread(target=write)

@@ -15,9 +15,8 @@ PLACES = {
     "postgres-cloud": ("plain_server", "cloud"),
     "routines": ("routines_server", "hybrid"),
     "routines-local": ("routines_server", "local"),
+    "spark": ("spark_server", "hybrid"),
 }
-if os.environ.get("INSITU_TEST_SPARK"):
-    PLACES["spark"] = ("spark_server", "hybrid")
 
 
 @dataclass

@@ -42,7 +42,8 @@ ROUTINES = (
         "algorithm, query, options",
     ),
     Routine(
-        "FUNCTION insitu.scoring_sql(model jsonb, source text, probabilities boolean DEFAULT false) RETURNS text STRICT STABLE",
+        "FUNCTION insitu.scoring_sql(model jsonb, source text, probabilities boolean DEFAULT false) "
+        "RETURNS text STRICT STABLE",
         "procedures.scoring_sql",
         "model, source, probabilities",
     ),
@@ -96,13 +97,16 @@ for name in ("insitu", "numpy", "scipy", "numba", "sqlglot", "msgspec", "greenle
     except Exception as error:
         problems.append("%s (%s)" % (name, error))
 if problems:
-    plpy.error("The server's Python %s cannot import %s. It searches %s" % (sys.version.split()[0], ", ".join(problems), ", ".join(sys.path)))
+    found = sys.version.split()[0], ", ".join(problems), ", ".join(sys.path)
+    plpy.error("The server's Python %s cannot import %s. It searches %s" % found)
 """
 _OURS = """
 SELECT p.oid::regprocedure::text FROM pg_proc p
 WHERE pronamespace = to_regnamespace('insitu') AND obj_description(p.oid, 'pg_proc') = {mark}"""
 # An array's stored bytes, as they are: this is what makes blocks cheap.
-_PACK = "CREATE OR REPLACE FUNCTION insitu.pack(float8[]) RETURNS bytea STRICT IMMUTABLE LANGUAGE internal AS 'byteasend'"
+_PACK = (
+    "CREATE FUNCTION insitu.pack(float8[]) RETURNS bytea STRICT IMMUTABLE LANGUAGE internal AS 'byteasend'"
+)
 
 
 def install(
