@@ -15,7 +15,7 @@ from typing import Any
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
-from insitu import progress
+from insitu import limits, progress
 from insitu.errors import EngineError, InsituError
 from insitu.summaries.request import Row
 
@@ -143,7 +143,8 @@ class Session(ABC):
             if not is_sparks and not type(error).__module__.startswith(("py4j", "grpc")):
                 raise
             kind, message = _explained(error)
-            raise kind(prefix + (message.replace(self.secret, "***") if self.secret else message)) from None
+            message = message.replace(self.secret, "***") if self.secret else message
+            raise limits.refusal_in(message) or kind(prefix + message) from None
         finally:
             _translating.reset(token)
 
