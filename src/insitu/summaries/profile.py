@@ -133,6 +133,9 @@ class _Kernel:
 
         request, values = self.request, block.columns
         groups, weights = groups_of(request.by, values), weights_of(request.weight, values)
+        if not request.numbers and not request.by:
+            self.totals[:, 0] += len(weights), weights.sum()
+            return
         x = values_of(request.numbers, values)
         loops.add_profile(addresses(x), weights, groups, self.totals, self.state)
 
