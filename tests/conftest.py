@@ -80,3 +80,28 @@ def place(request):
 @pytest.fixture(scope="session")
 def duck(duckdb_server):
     return places.Place("duckdb", duckdb_server, "auto")
+
+
+# Each query is a Spark job, so by default Spark takes only these of the tests that all engines share.
+ON_SPARK = ("tests/contract/", "tests/spark/", "test_hard_numbers.py", "worked_example", "test_a_split_holds")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-on-spark", action="store_true", help="run every shared test on Spark too")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """One worker runs all that needs Spark, and the other tests are dealt out by file."""
+
+    def needs_spark(item):
+        return "spark" in item.nodeid
+
+    if not config.getoption("all_on_spark"):
+        left = [
+            item for item in items if needs_spark(item) and not any(part in item.nodeid for part in ON_SPARK)
+        ]
+        config.hook.pytest_deselected(items=left)
+        items[:] = [item for item in items if item not in left]
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("spark" if needs_spark(item) else item.path.stem))
