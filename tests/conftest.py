@@ -95,7 +95,7 @@ def pytest_collection_modifyitems(config, items):
     """One worker runs all that needs Spark, and the other tests are dealt out by file."""
 
     def needs_spark(item):
-        return "spark" in item.nodeid
+        return "spark" in item.nodeid.replace("spark.md", "")
 
     if not config.getoption("all_on_spark"):
         left = [

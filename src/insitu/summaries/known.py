@@ -9,7 +9,8 @@ from insitu.summaries.moments import Moments
 from insitu.summaries.moments_of import MomentsOf
 from insitu.summaries.profile import Profile, ProfileOf
 from insitu.summaries.trees.combinations import Combinations, CombinationsOf
-from insitu.summaries.trees.node_counts import NodeCounts, NodeCountsOf
+from insitu.summaries.trees.node_counts import NodeCountsOf
+from insitu.summaries.trees.sparse import NodeCounts
 from insitu.summaries.trees.spread import Spreads, SpreadsOf
 
 AnyRequest: TypeAlias = (

@@ -55,7 +55,7 @@ class Codes(Record, frozen=True, tag=True):
     def codes(self, block: Floats) -> Ints:
         values, size = block[self.index], self.size if self.recode is None else len(self.recode)
         # NaN converts to whatever the processor likes, so it goes first; it is rare, and `fmax` is quick.
-        codes = np.fmin(np.fmax(values, -1), size).astype(np.int32)
+        codes: Ints = np.fmin(np.fmax(values, -1), size).astype(np.int32)
         codes[codes == size] = -1
         return codes if self.recode is None else np.array([*self.recode, -1], np.int32)[codes]
 

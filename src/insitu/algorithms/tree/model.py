@@ -153,7 +153,7 @@ class DecisionTree(Classifier[Fitted]):
         tree, columns = self.tree_, len(self.design_.columns)
         impurity, inner = self._method.impurity(tree.counts * self.result_.scale), tree.column >= 0
         removed = np.maximum(impurity - np.bincount(tree.parent[1:], impurity[1:], len(impurity)), 0)
-        shares = np.bincount(tree.column[inner], removed[inner], columns).astype(float)
+        shares: Floats = np.bincount(tree.column[inner], removed[inner], columns).astype(float)
         return shares / (float(shares.sum()) or 1.0)
 
     def rules(self, dialect: str = "duckdb") -> list[dict[str, Any]]:

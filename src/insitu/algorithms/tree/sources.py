@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -200,7 +200,7 @@ class Lists:
             last, columns = self.last, len(self.sizes)
             positions = np.full(len(tree.parent), -1, np.int32)
             positions[frontier] = range(len(frontier))
-            tests: Any = tree.column[last.nodes], tree.first[last.nodes], tree.stop[last.nodes], tree.end
+            tests = tree.column[last.nodes], tree.first[last.nodes], tree.stop[last.nodes], tree.end
             lengths = suited(partition.follow, 0)(
                 last.starts,
                 *self.lists,

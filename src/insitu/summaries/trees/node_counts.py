@@ -170,7 +170,7 @@ class _Kernel:
         )
         self.sizes = np.diff(self.offsets) - 1
         steps = np.clip(np.nan_to_num(routes.end), -1, 2**31 - 1), routes.child
-        self.tree: Any = tuple(
+        self.tree: list[Ints] = list(
             part.astype(np.int32) for part in (routes.column, routes.first, routes.stop, *steps)
         )
         self.positions = np.full(len(routes.column), -1, np.int32)
@@ -193,8 +193,19 @@ class _Kernel:
             binned.nodes[:] = 0
         binned.routes = request.routes
         stride = int(self.offsets[-1]) * request.classes.size
+        column, first, stop, end, child = self.tree
         rows, bases = loops.descend(
-            binned.codes, binned.classes, binned.nodes, self.sizes, *self.tree, self.positions, stride
+            binned.codes,
+            binned.classes,
+            binned.nodes,
+            self.sizes,
+            column,
+            first,
+            stop,
+            end,
+            child,
+            self.positions,
+            stride,
         )
         weights: Any = binned.weights[rows] if request.weight else np.ones(len(rows), np.uint32)
         self.rows += len(rows)
@@ -222,9 +233,9 @@ class _Kernel:
             if isinstance(column, Codes):
                 found = column.codes(values)
                 codes[j] = np.where(found < 0, column.size, found)
-        numbers, search = self._search[0], self._search[1:]
+        numbers, places, edges, starts, scales, guides = self._search
         x = numbers.values(values)
-        loops.find_bins(addresses(x), *search, codes)
+        loops.find_bins(addresses(x), places, edges, starts, scales, guides, codes)
         weights = request.weight.values(values)[0][classes >= 0] if request.weight else np.empty(0)
         if (classes < 0).any():
             codes, classes = codes.compress(classes >= 0, axis=1), classes[classes >= 0]
