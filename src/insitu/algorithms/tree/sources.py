@@ -200,12 +200,14 @@ class Lists:
             last, columns = self.last, len(self.sizes)
             positions = np.full(len(tree.parent), -1, np.int32)
             positions[frontier] = range(len(frontier))
-            tests = tree.column[last.nodes], tree.first[last.nodes], tree.stop[last.nodes], tree.end
             lengths = suited(partition.follow, 0)(
                 last.starts,
                 *self.lists,
                 self.sizes,
-                *tests,
+                tree.column[last.nodes],
+                tree.first[last.nodes],
+                tree.stop[last.nodes],
+                tree.end,
                 positions[tree.child],
                 self.places,
                 len(frontier),

@@ -170,9 +170,9 @@ class _Kernel:
         )
         self.sizes = np.diff(self.offsets) - 1
         steps = np.clip(np.nan_to_num(routes.end), -1, 2**31 - 1), routes.child
-        self.tree: list[Ints] = list(
+        self.tree: list[Ints] = [
             part.astype(np.int32) for part in (routes.column, routes.first, routes.stop, *steps)
-        )
+        ]
         self.positions = np.full(len(routes.column), -1, np.int32)
         self.positions[list(request.nodes)] = range(len(request.nodes))
         self.is_dense, self.rows = request.dense, 0
