@@ -57,8 +57,9 @@ def main(folder):
             for line in one.net_connections()
             if line.status == "LISTEN"
         ]
-        with insitu.connect(support.connect_url(spark)) as remote:
-            insitu.PCA().fit(remote.read(folder / "rows"), columns=X).save(folder / "remote.json")
+        # It stays open: a new executor fetches every session's files for a classic job, and closing deletes them.
+        remote = insitu.connect(support.connect_url(spark))
+        insitu.PCA().fit(remote.read(folder / "rows"), columns=X).save(folder / "remote.json")
         table = insitu.connect(spark).read(folder / "rows")
         fit(table).save(folder / "calm.json")
 
@@ -74,6 +75,7 @@ def main(folder):
         seen["after"] = [one.pid for one in executors()]
         seen["mean"] = table.select("a").describe()["a"]["mean"]  # a compiled loop, from the shipped archive
         seen["shipped"] = spark.sparkContext.listFiles
+        remote.close()
     print(json.dumps(seen))
 
 
