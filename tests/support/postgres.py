@@ -100,7 +100,8 @@ class Cluster:
     def serving(self, command, port):
         # Compiled kernels are cached across runs, as they would be on a real server.
         cache = Path(tempfile.gettempdir(), f"insitu-numba-{ACCOUNT.get('user', os.getuid())}")
-        environment = {"PATH": os.environ["PATH"], "HOME": str(self.folder), "NUMBA_CACHE_DIR": str(cache)}
+        # With our own PATH, the server's Python would take our virtual environment for its own.
+        environment = {"PATH": os.defpath, "HOME": str(self.folder), "NUMBA_CACHE_DIR": str(cache)}
         with (self.folder / f"{port}.log").open("w") as log:
             server = subprocess.Popen(
                 command, stdout=log, stderr=log, cwd=self.folder, env=environment, **ACCOUNT
