@@ -61,10 +61,15 @@ class Cluster:
             return str(source)
         copy = self.folder / "python" / source.name
         same_disk = source.stat().st_dev == self.folder.stat().st_dev
-        unneeded = shutil.ignore_patterns(
+        large = shutil.ignore_patterns(
             "pyspark*", "playwright*", "*polars*", "sklearn*", "statsmodels*", "mypy*"
         )
-        shutil.copytree(source, copy, ignore=unneeded, copy_function=os.link if same_disk else shutil.copy2)
+        shutil.copytree(
+            source,
+            copy,
+            ignore=lambda folder, names: large(folder, names) if Path(folder) == source else (),
+            copy_function=os.link if same_disk else shutil.copy2,
+        )
         return str(copy)
 
     def url(self, database="plain", user="ana", port=None):
