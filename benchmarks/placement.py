@@ -19,11 +19,17 @@ MODELS = {
     "ssvs": (insitu.SSVS, "y"),
 }
 # The model's constants were set on the first list. Only the second counts.
-CALIBRATION = {"5,000 x 10": lambda: standard(5_000, 10), "100,000 x 20": lambda: standard(100_000, 20)}
-CHECK = {
+CALIBRATION = {
+    "5,000 x 10": lambda: standard(5_000, 10),
+    "100,000 x 20": lambda: standard(100_000, 20),
     "2,000 x 30": lambda: standard(2_000, 30, 1),
     "30,000 x 6 and 4 categories": lambda: categories(30_000, (3, 5, 8, 20)),
     "250,000 x 8": lambda: standard(250_000, 8, 2),
+}
+CHECK = {
+    "8,000 x 14": lambda: standard(8_000, 14, 3),
+    "60,000 x 6 and 2 categories": lambda: categories(60_000, (4, 12)),
+    "150,000 x 11": lambda: standard(150_000, 11, 4),
 }
 LINKS = (None, 100, 10)
 # A mode that is sure to take this long, and to lose, is not run.

@@ -17,9 +17,9 @@ Place: TypeAlias = Literal["local", "hybrid", "cloud"]
 Price: TypeAlias = Annotated[float, Meta(ge=0)]
 
 # Seconds on one core of the reference machine.
-AGGREGATE = 19e-9
+AGGREGATE = 14e-9
 """One `SUM(a * b)` on one row."""
-TERM = 4.5e-5
+TERM = 2.5e-5
 """Writing, planning and reading back one aggregate."""
 FLOP = 1.1e-10
 PACK, CURSOR_ROW = 1.6e-8, 4e-7
@@ -28,7 +28,7 @@ SEND, RECEIVE_ROW, RECEIVE = 4.5e-8, 2.2e-6, 1.3e-7
 """Copying one value out of the server; and taking one row, and one value, into the caller's DuckDB."""
 ARROW = 4e-9
 """Handing one value from DuckDB to the kernels."""
-COUNT = 1.3e-7
+COUNT = 3.5e-7
 """Finding the level of one value."""
 PASS, CELL, OPEN_DUCKDB = 1.5e-3, 2e-7, 0.025
 # What a PostgreSQL session pays the first time that it loads the kernels, the algorithms, and Numba.
@@ -36,8 +36,8 @@ LOAD = {"kernels": 0.33, "algorithms": 0.2, "numba": 0.6}
 BYTES_PER_CELL, BYTES_PER_TERM, BYTES_PER_VALUE, STATEMENTS = 14, 25, 12, 6
 SPARK_READ, SPARK_JOB, SPARK_BANDWIDTH = 5e-8, 0.12, 1e8
 """One value from Parquet to the kernels; a job that does nothing; and an assumed link, in bytes a second."""
-# A mode that sends less is preferred to one that is this little quicker.
-TIE = 1.05
+# The estimates are rough, and `hybrid` is seldom far from the best, so another mode must win by this much.
+TIE = 1.15
 
 
 class Prices(Record, frozen=True):
@@ -94,9 +94,7 @@ def suggest(
 ) -> Suggestion:
     engine = table.engine
     if engine.embedded:
-        seconds = probes.caller_slowness() * (
-            _in_duckdb(shape, work) + shape.rows * shape.categories * COUNT / 8
-        )
+        seconds = probes.caller_slowness() * (_in_duckdb(shape, work) + shape.rows * shape.texts * COUNT / 20)
         cost = seconds * prices.caller_per_hour / 3600
         same = "The table is already in this process, so the modes coincide."
         options = [
@@ -149,9 +147,10 @@ def _uses(table: Table, spec: Spec, shape: Shape, work: Workload, server: probes
         engine, table.relation, spec.candidates(table.schema)[: shape.inputs] or table.columns[:1]
     )
     sharing, lacking = engine.sharing(table.relation), engine.lacks()
-    counted = shape.categories + bool(shape.classes)
+    # A class is usually a small integer, which is a third of the work of a text.
+    counted = shape.texts + bool(shape.classes) / 3
     census = (scan * bool(counted) + there * shape.rows * counted * COUNT) / sharing.by_sql
-    overhead = work.passes * PASS + shape.inputs * 3e-4
+    overhead = work.passes * PASS + shape.inputs * 1.5e-4
 
     def kernels(sessions: int, loads: set[str]) -> float:
         packing = shape.inputs * PACK + CURSOR_ROW * (not sharing.by_pages)
@@ -177,7 +176,7 @@ def _uses(table: Table, spec: Spec, shape: Shape, work: Workload, server: probes
         hybrid = _Use(
             census + (work.passes * scan + there * shape.rows * work.aggregates * AGGREGATE) / sharing.by_sql,
             here * (overhead + work.solving + work.terms * TERM),
-            2_000 + BYTES_PER_TERM * (work.terms + work.cells) / 2,
+            2_000 + BYTES_PER_TERM * (work.terms / 2 + work.cells * work.rows_per_cell),
             STATEMENTS + 3 * work.passes,
         )
     copied = shape.rows * (7 + BYTES_PER_VALUE * shape.inputs)
@@ -189,7 +188,8 @@ def _uses(table: Table, spec: Spec, shape: Shape, work: Workload, server: probes
 
 def _uses_of_spark(tasks: int, shape: Shape, work: Workload, server: probes.Server) -> dict[Place, _Use]:
     reading = shape.rows * shape.inputs * SPARK_READ / tasks
-    counted = shape.categories + bool(shape.classes)
+    # A class is usually a small integer, which is a third of the work of a text.
+    counted = shape.texts + bool(shape.classes) / 3
     census, jobs = shape.rows * counted * COUNT / tasks, 1 + 5 * bool(counted)
     hybrid = _Use(
         census + work.scans * reading + shape.rows * work.flops * FLOP / tasks,

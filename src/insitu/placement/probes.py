@@ -30,7 +30,7 @@ def slowness() -> float:
             (values * values + values).sum()
         sum(i * i for i in range(20_000))
 
-    return _quickest(work) / REFERENCE_PYTHON
+    return _quickest(work, 6) / REFERENCE_PYTHON
 
 
 caller_slowness = cache(slowness)
@@ -86,7 +86,7 @@ def measured(engine: Engine) -> Server:
         x = b.double(b.column("x"))
         products = [b.call("SUM", b.times(x, engine.dialect.number(k + 2))) for k in range(40)]
         query = engine.render(b.select(products, engine.dialect.series(8_000, "x")))
-        seconds = max(_quickest(lambda: engine.fetch(query), 2) - latency, REFERENCE_SQL / 10)
+        seconds = max(_quickest(lambda: engine.fetch(query), 4) - latency, REFERENCE_SQL / 10)
         server = _servers[engine.address] = Server(latency, seconds / REFERENCE_SQL)
     return server
 

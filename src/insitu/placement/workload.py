@@ -14,6 +14,8 @@ class Shape:
     rows: int
     numbers: int
     categories: int
+    texts: int
+    """Columns whose values are counted, even if the model cannot use them."""
     classes: int
     groups: int
     inputs: int
@@ -26,10 +28,17 @@ class Shape:
             for name in spec.candidates(table.schema)
         ]
         numbers = sum(kind in ("integer", "number") for kind in kinds)
-        categories = sum(kind in ("text", "boolean") for kind in kinds) * needs.categories
+        texts = sum(kind in ("text", "boolean") for kind in kinds)
+        categories = texts * needs.categories
         inputs = numbers + categories + bool(needs.target) + bool(spec.weights) + bool(spec.by)
         return cls(
-            rows, numbers, categories, CLASSES * (needs.target == "class"), GROUPS if spec.by else 1, inputs
+            rows,
+            numbers,
+            categories,
+            texts,
+            CLASSES * (needs.target == "class"),
+            GROUPS if spec.by else 1,
+            inputs,
         )
 
     @property
@@ -60,6 +69,8 @@ class Workload:
     model_cells: float = 0
     compiled: bool = False
     """Whether Numba must be loaded."""
+    rows_per_cell: float = 0.5
+    """How many values plain SQL sends for each cell: few for a symmetric matrix, many for sparse counts."""
 
     def then(self, count: int, each: "Workload", shape: Shape) -> "Workload":
         """This, and then `count` passes of compiled kernels. Each group has its own queries and answers."""
@@ -74,6 +85,7 @@ class Workload:
             self.solving + times * each.solving,
             self.model_cells,
             compiled=True,
+            rows_per_cell=each.rows_per_cell,
         )
 
     @classmethod

@@ -91,7 +91,9 @@ class DecisionTree(Classifier[Fitted]):
             2, 2, 30 * shape.columns, 30 * shape.columns, 100 * shape.columns, 4 * bins, 1e-6 * bins, bins
         )
         return first.then(
-            levels, Workload(1, 0, 24 * shape.columns, bins / 2, 15 * shape.columns, cells, 0.001), shape
+            levels,
+            Workload(1, 0, 32 * shape.columns, bins / 2, 15 * shape.columns, cells, 0.001, rows_per_cell=4),
+            shape,
         )
 
     def _solve(self, data: Dataset) -> Fitted:
