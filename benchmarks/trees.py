@@ -4,6 +4,7 @@ import re
 import statistics
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable
 from itertools import product
 from pathlib import Path
@@ -38,13 +39,15 @@ def on_duckdb(bench: Bench) -> None:
         every = standard(rows + HELD_OUT, 20)
         stored, test = in_duckdb(every[:rows]), every[rows:]
         data = stored.export(X, "label")
+        whole = []
         if peer == "LightGBM":
+            whole = [Peer("export + one LightGBM tree", lambda s=stored: _lightgbm(*s.export(X, "label")))]
             other = Peer("one LightGBM tree, without the export", lambda d=data: _lightgbm(*d), 4)
         else:
             fit = DecisionTreeClassifier(max_depth=DEPTH).fit
             other = Peer("scikit-learn, without the export", lambda d=data, f=fit: f(*d), 50, once=True)
         other.agrees = _as_accurate(test)
-        bench.race(title, lambda s=stored: _cart(s), other, stored.floor([*X, "label"]))
+        bench.race(title, lambda s=stored: _cart(s), other, *whole, stored.floor([*X, "label"]))
 
 
 def on_postgres(bench: Bench) -> None:
@@ -56,7 +59,11 @@ def on_postgres(bench: Bench) -> None:
         bench.race(f"{title}, with routines, cart", lambda: _cart(routines), peer)
         if bench.wants(f"{title}, plain SQL, cart"):
             floor = statistics.median(timed(plain.floor([*X, "label"]).run)[0] for _ in range(5))
-            seconds, model = timed(lambda: _cart(plain))
+            starts: dict[str, float] = {}
+            with insitu.watching(lambda stage, _: starts.setdefault(stage, time.perf_counter())):
+                seconds, model = timed(lambda: _cart(plain))
+            ends = [*(at for stage, at in starts.items() if stage.startswith("Pass")), time.perf_counter()]
+            print("  seconds for the bins, then each level:", np.diff(ends).round(1))
             ratio = seconds / DEPTH / floor
             print(f"{title}, plain SQL, cart: insitu {seconds:.1f} s, {model.run_.bytes_out:,} bytes out")
             line = (

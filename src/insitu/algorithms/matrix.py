@@ -29,7 +29,7 @@ class Matrix:
         self._narrow()
         at, scanned = (
             summary.design.positions,
-            {variable.name: variable for variable in summary.design.variables},
+            {category.name: category for category in summary.design.categories},
         )
         self.names: list[str] = []
         self.owners: list[int] = []
@@ -38,8 +38,10 @@ class Matrix:
         positions: list[int] = []
         needs_reference = intercept
         for owner, column in enumerate(data.design.columns):
-            features, whole = [(column.name, -1, 0)], scanned[column.name]
-            if isinstance(column, Category) and isinstance(whole, Category):
+            if isinstance(column, Numeric):
+                features = [(column.name, -1, 0)]
+            else:
+                whole = scanned[column.name]
                 levels = enumerate(zip(column.labels, whole.codes_of(column.levels), strict=True))
                 features = [(f"{column.name}={text}", level, code) for level, (text, code) in levels]
                 features = features[needs_reference and len(features) > 1 :]
@@ -58,6 +60,11 @@ class Matrix:
 
     def _narrow(self) -> None:
         data, moments, at = self.data, self.summary.moments, self.summary.design.positions
+        if (
+            not (self.summary.design.categories or isinstance(data.design.target, Category))
+            and moments.scatter.diagonal().all()
+        ):
+            return
         varies, mean = (moments.variance > 0).tolist(), moments.mean.tolist()
         categories = [
             variable for variable in self.summary.design.variables if isinstance(variable, Category)

@@ -46,6 +46,8 @@ class Dataset:
     """The rows that have a class, in all groups together."""
     room: int = 0
     """Bytes of rows that an algorithm may ask to hold: none, unless they are in this process already."""
+    _requests: dict[int, tuple[Design, MomentsOf]] = field(default_factory=dict)
+    """Shared with the copies that groups work on, thousands of which may ask the same."""
     rows_used: int = 0
     rows_dropped: int = 0
 
@@ -80,6 +82,11 @@ class Dataset:
             check_has_columns(self.design, self.title)
 
     def moments_of(self, design: Design) -> MomentsOf:
+        if id(design) not in self._requests:
+            self._requests[id(design)] = design, self._moments_of(design)
+        return self._requests[id(design)][1]
+
+    def _moments_of(self, design: Design) -> MomentsOf:
         numbers = [variable for variable in design.variables if isinstance(variable, Numeric)]
         categories = [variable for variable in design.variables if isinstance(variable, Category)]
         width = len(numbers) + sum(len(category.levels) for category in categories)
