@@ -84,7 +84,8 @@ def jobs() -> dict[str, Job]:
 
 def exported(stored: Stored, columns: list[str], job: Job) -> tuple[Any, Any]:
     frame = stored.frame([*columns, *([job.target] if job.target else [])]).drop_nulls()
-    words = [name for name in columns if not frame.schema[name].is_numeric()]
+    schema = frame.schema
+    words = [name for name in columns if not schema[name].is_numeric()]
     x, y = (
         frame.select(name for name in columns if name not in words).to_numpy(),
         job.target and frame[job.target].to_numpy(),

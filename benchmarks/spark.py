@@ -15,7 +15,7 @@ from pyspark.ml import classification, clustering, evaluation, feature, regressi
 import insitu
 from benchmarks.data import inputs, standard
 from benchmarks.harness import Bench, Peer
-from insitu.engines.arrow import cores
+from insitu.threads import cores
 from tests.support.spark import session, settings
 
 X, K, ITERATIONS, DEPTH, HELD_OUT = inputs(20), 8, 20, 8, 200_000

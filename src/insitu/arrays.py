@@ -1,4 +1,4 @@
-"""Array types, and the one way in which loops are compiled."""
+"""Array types, a helper, and the one way in which loops are compiled."""
 
 import sys
 from collections.abc import Callable
@@ -15,6 +15,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Reordering sums lets loops vectorise. NaN and infinity keep their meaning, since they mark missing values.
 FAST_MATH = {"reassoc", "contract", "nsz"}
+
+
+def leading(values: Floats, count: int) -> Ints:
+    """Where the largest few values are, in their own order. Of equals, the first."""
+    return np.sort(np.argsort(-values, kind="stable")[:count])
 
 
 def compiled(function: Function) -> Function:

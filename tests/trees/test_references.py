@@ -200,4 +200,5 @@ def test_the_grower_judges_a_column_by_its_own_counts():
         ]
 
     tree = grow(count, [Column(2), Column(3)], np.array([5.0, 5.0]), Mate())
-    assert [tree.path(node) for node in tree.children(0)] == [[(1, 0)], [(1, 2)]]
+    assert tree.column[0] == 1
+    assert tree.end[tree.seen].tolist() == [0, 2]

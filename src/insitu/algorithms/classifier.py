@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal, TypeAlias
 import numpy as np
 from msgspec import Meta
 
-from insitu.algorithms.metrics import Classification, Metrics, confusion_metrics, metric_sections
+from insitu.algorithms.confusion import Classification, confusion_metrics
+from insitu.algorithms.metrics import Metrics, metric_sections
 from insitu.algorithms.model import Model, R
 from insitu.algorithms.parameters import doc
 from insitu.algorithms.predictor import Wanted
@@ -54,7 +55,12 @@ class Classifier(Model[R]):
 
     @property
     def _metrics(self) -> Metrics:
-        return Classification()
+        return Classification(self._has_few_scores)
+
+    @property
+    def _has_few_scores(self) -> bool:
+        """Whether many rows get the very same probabilities, so that it pays to group them before ranking."""
+        return not self.design_.numbers
 
     def _training_sections(self, confusion: Floats) -> list[Section]:
         """Accuracy beside the majority's, and each class's recall, from the weights at `[actual, predicted]`."""

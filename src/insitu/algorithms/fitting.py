@@ -10,7 +10,6 @@ import msgspec
 
 from insitu.algorithms.model import Fit, Model
 from insitu.algorithms.predictor import Run
-from insitu.engines.arrow import one_blas_thread
 from insitu.engines.scan import Scan
 from insitu.errors import ParameterError
 from insitu.placement.modes import Mode, choose
@@ -25,6 +24,7 @@ from insitu.tables.spec import Missing, Names, Needs, Spec
 from insitu.tables.splits import Key, fold_numbers
 from insitu.tables.summary import Summary
 from insitu.tables.table import Table
+from insitu.threads import one_blas_thread
 
 if TYPE_CHECKING:
     from insitu.algorithms.model_set import ModelSet

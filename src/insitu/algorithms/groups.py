@@ -21,7 +21,6 @@ from insitu.sql import build as b
 from insitu.summaries.counts import CountsOf
 from insitu.summaries.lane import Requests
 from insitu.summaries.per_group import PerGroup
-from insitu.summaries.request import Request, S
 from insitu.summaries.terms import Codes
 from insitu.tables.dataset import GROUP, Dataset
 from insitu.tables.design import Category, Design, label
@@ -72,15 +71,11 @@ def _fit_alone(model: Model[Any], job: Job, condition: b.Sql) -> Fit[Any] | Insi
     return alone.fit_
 
 
-class _Turn:
+class _Turn(Summarizer):
     """A group's view of the scan: asking for a summary pauses the group until everyone's are ready."""
 
     def __init__(self, scheduler: greenlet) -> None:
         self._scheduler = scheduler
-
-    def summarize(self, request: Request[S], keep: bool = False) -> S:
-        summary: S = self.summarize_all([request], keep)[0]
-        return summary
 
     def summarize_all(self, requests: Requests, keep: bool = False) -> list[Any]:
         answers: list[Any] = self._scheduler.switch((requests, keep))

@@ -7,18 +7,17 @@ import numpy as np
 
 from insitu.algorithms.elastic_net import elastic_net, penalties
 from insitu.algorithms.matrix import Matrix, coding_notes
-from insitu.algorithms.parameters import Share, Size, doc
+from insitu.algorithms.parameters import Share, Size, check_level, doc
 from insitu.algorithms.regressor import HasLine, Line, Regressor
 from insitu.arrays import Floats
 from insitu.errors import DataError, ParameterError
 from insitu.records import require
 from insitu.reports import charts
 from insitu.reports.blocks import Cell, Chart, Facts, Grid, Note, Section, p_value, show
-from insitu.summaries.moments import Moments
+from insitu.summaries.moments import leaving_one_out
 from insitu.tables.dataset import Dataset
 
 PENALTY_FOLDS = 10
-CHARTED = 40
 
 
 class LeastSquares(HasLine, frozen=True):
@@ -115,9 +114,7 @@ class LinearRegression(Regressor[LeastSquares]):
             raise DataError("There are too few rows to choose alpha by cross-validation.")
         alphas = penalties(matrix.moments.products(self.fit_intercept), matrix.n, self.l1_ratio)
         squares = np.zeros(len(alphas))
-        for held in folds:
-            others = [fold for fold in folds if fold is not held]
-            train: Moments = sum(others[1:], others[0])
+        for train, held in leaving_one_out(folds):
             products, coef = train.products(self.fit_intercept), None
             gap = (
                 (held.origin - train.origin) + (held.offset - train.offset)
@@ -187,8 +184,7 @@ class LinearRegression(Regressor[LeastSquares]):
 
     def confidence_intervals(self, level: float = 0.95) -> Floats:
         """The lower and upper limit of each coefficient."""
-        if not 0 < level < 1:
-            raise ParameterError(f"level must be between 0 and 1, not {level!r}.")
+        check_level(level)
         return self._inference(level)[1:, 4:]
 
     def _inference(self, level: float = 0.95) -> Floats:
@@ -241,22 +237,15 @@ class LinearRegression(Regressor[LeastSquares]):
 
     def _notes(self) -> list[str]:
         fit = self.result_
-        notes = coding_notes(self.design_, fit.line.features, fit.redundant, fit.spread)
-        if self.alpha_:
-            notes.append(
-                "A penalty biases the estimates on purpose, so there are no standard errors or tests."
-            )
-        elif self.df_residual_ <= 0:
+        notes = coding_notes(self.design_, fit.line.features, fit.redundant, fit.spread, self.alpha_)
+        if not self.alpha_ and self.df_residual_ <= 0:
             notes.append("There are no more rows than terms, so the fit is exact and its error is unknown.")
         return notes
 
     def _chart(self) -> charts.Spec:
-        """The coefficients on one scale; of very many, the largest."""
+        """The coefficients on one scale."""
         effects = self._inference()[1:, [0, 4, 5]] * self.result_.spread[:, None]
-        shown = np.sort(np.argsort(-abs(effects[:, 0]), kind="stable")[:CHARTED])
-        names, (middle, low, high) = self.feature_names_, effects[shown].T
-        title = "change in the target" + ("" if self.alpha_ else ", with its 95% interval")
-        return charts.intervals([names[j] for j in shown], middle, low, high, title)
+        return charts.intervals(self.feature_names_, effects, "change in the target")
 
 
 def _ratio(part: float, whole: float) -> float:

@@ -132,8 +132,10 @@ class Matrix:
         return Forms(numbers, categories, centre, np.hstack(tables), constant)
 
 
-def coding_notes(design: Design, features: Sequence[str], unused: Sequence[int], spread: Floats) -> list[str]:
-    """For a report: the reference levels, and the features that were given no weight."""
+def coding_notes(
+    design: Design, features: Sequence[str], unused: Sequence[int], spread: Floats, penalty: float
+) -> list[str]:
+    """For a report: the reference levels, the features that were given no weight, and what a penalty costs."""
     firsts, present = (f"{c.name}={c.labels[0]}" for c in design.categories), set(features)
     kinds = {
         "Levels are compared with": [name for name in firsts if name not in present],
@@ -142,4 +144,7 @@ def coding_notes(design: Design, features: Sequence[str], unused: Sequence[int],
             features[j] for j in unused if spread[j]
         ],
     }
-    return [f"{kind} {listing(names)}." for kind, names in kinds.items() if names]
+    untested = "A penalty biases the estimates on purpose, so there are no standard errors or tests."
+    return [f"{kind} {listing(names)}." for kind, names in kinds.items() if names] + [untested] * bool(
+        penalty
+    )

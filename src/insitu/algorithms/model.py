@@ -259,13 +259,16 @@ class Model(Predictor, Generic[R]):
     def _outputs(self, source: Source, wanted: Wanted) -> dict[str, Sql]:
         if lacking := [name for name, asked in vars(wanted).items() if asked and name not in self.offers]:
             raise ParameterError(f"{self.title} does not give {listing(lacking)} with its predictions.")
+        source.frame.inputs = self._scoring_inputs(source)
+        return self._score(source.frame, wanted)
+
+    def _scoring_inputs(self, source: Source) -> list[Sql]:
         dialect, design = source.frame.dialect, self.design_
         inputs = [number.sql(dialect, *source.locate(number)) for number in design.numbers]
         for category in design.categories:
             unseen = len(category.levels) if self.codes_unseen_levels else None
             inputs.append(category.sql(dialect, *source.locate(category), unseen))
-        source.frame.inputs = inputs
-        return self._score(source.frame, wanted)
+        return inputs
 
     def to_dict(self) -> dict[str, Any]:
         return documents.wrap("model", self.fit_, algorithm=self.name, parameters=self.get_params())

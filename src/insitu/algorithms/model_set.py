@@ -170,7 +170,7 @@ def _merged(dialect: Dialect, group: Sql, values: Sequence[Sql]) -> Sql:
         return join(_merged(dialect, group, left), _merged(dialect, group, right))
     if alike and all(value == first for value in values):
         return first
-    if all(type(value) is exp.Literal or not value.find(exp.Column) for value in values):
+    if all(type(value) in (exp.Literal, exp.Var) or not value.find(exp.Column) for value in values):
         return dialect.pick(group, values)
     return b.switch(group, values)
 

@@ -10,8 +10,7 @@ from insitu import limits
 from insitu.algorithms.classifier import Classifier, check_has_two_classes
 from insitu.algorithms.model import Fit
 from insitu.algorithms.parameters import Size, doc
-from insitu.arrays import Floats
-from insitu.errors import DataError
+from insitu.arrays import Floats, leading
 from insitu.placement.workload import Shape, Workload
 from insitu.records import Record, require
 from insitu.reports import charts
@@ -21,8 +20,8 @@ from insitu.sql.frame import Frame
 from insitu.summaries.counts import Counts, CountsOf
 from insitu.summaries.likelihood import Likeliest
 from insitu.summaries.profile import Profile, ProfileOf
-from insitu.summaries.terms import Codes, Inputs, largest, softmax
-from insitu.tables.dataset import Dataset
+from insitu.summaries.terms import Codes, Inputs
+from insitu.tables.dataset import Dataset, too_large
 from insitu.tables.design import Design
 from insitu.tables.spec import Needs
 from insitu.tables.summary import joined
@@ -118,8 +117,7 @@ class NaiveBayes(Classifier[Tally]):
             ]
         )
         if not np.isfinite(numbers.scatter).all():
-            name = design.numbers[int(np.argwhere(~np.isfinite(numbers.scatter))[0, 1])].name
-            raise DataError(f"{name!r} holds values too large to square. Divide it by a power of ten.")
+            raise too_large(design.numbers[int(np.argwhere(~np.isfinite(numbers.scatter))[0, 1])].name)
         data.count_rows(numbers.rows.sum(), float(every.rows))
         return Tally(design, numbers, levels)
 
@@ -149,13 +147,10 @@ class NaiveBayes(Classifier[Tally]):
         variance = np.where(profile.n > 0, profile.variance, pooled.variance) + smoothing
         variance = np.where(pooled.constant, np.inf, np.maximum(variance, 1e-15 * pooled.variance))
         mean = np.where(profile.n > 0, profile.mean, pooled.mean)
-        scanned = dict(
-            zip(
-                (c.name for c in tally.design.categories),
-                zip(tally.design.categories, tally.levels.tables, strict=True),
-                strict=True,
-            )
-        )
+        scanned = {
+            one.name: (one, table)
+            for one, table in zip(tally.design.categories, tally.levels.tables, strict=True)
+        }
         logs = [np.empty((len(mean), 0))]
         for category in design.categories:
             whole, table = scanned[category.name]
@@ -169,8 +164,7 @@ class NaiveBayes(Classifier[Tally]):
         return self._likelihood(self.result_, self.design_, *self.design_.scoring_inputs())
 
     def _classify(self, frame: Frame) -> tuple[Sql, Sequence[Sql]]:
-        scores = self._model.scores(frame)
-        return largest(frame, scores)[1], softmax(frame, scores)
+        return self._model.choice(frame)
 
     @property
     def class_prior_(self) -> Floats:
@@ -222,7 +216,7 @@ class NaiveBayes(Classifier[Tally]):
     def _charts(self) -> list[Section]:
         """How the commonest classes are distributed, over the first few columns."""
         model, chances, design = self._model, self.level_probabilities_, self.design_
-        shown = np.sort(np.argsort(-self.class_prior_, kind="stable")[:CHARTED_CLASSES])
+        shown = leading(self.class_prior_, CHARTED_CLASSES)
         classes = [design.classes.labels[k] for k in shown]
 
         def densities(j: int) -> Chart:
@@ -236,7 +230,7 @@ class NaiveBayes(Classifier[Tally]):
             return Chart(design.numbers[j].name, lambda: charts.lines(points, x, y))
 
         def shares(name: str, levels: list[str]) -> Chart:
-            top = np.sort(np.argsort(-chances[name].max(axis=0), kind="stable")[:CHARTED_LEVELS])
+            top = leading(chances[name].max(axis=0), CHARTED_LEVELS)
             cells = chances[name][np.ix_(shown, top)].T
             return Chart(
                 f"{name}: P(level | class)", lambda: charts.heatmap([levels[i] for i in top], classes, cells)

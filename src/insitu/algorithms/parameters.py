@@ -70,6 +70,12 @@ def parameters_of(declared: type[Any]) -> Mapping[str, Parameter]:
     }
 
 
+def check_level(level: float) -> None:
+    """Of a confidence interval."""
+    if not 0 < level < 1:
+        raise ParameterError(f"level must be between 0 and 1, not {level!r}.")
+
+
 def _json_or_text(text: str) -> object:
     try:
         return msgspec.json.decode(

@@ -139,13 +139,16 @@ class Predictor(Reported):
             rows, _ = with_positive_weights(rows, weights)
             check_numbers(rows, [*self._inputs, *([design.target] if design.target else [])])
             source = Source(Frame(rows.engine.dialect, rows.relation), rows)
-            metrics = self._metrics
-            outputs = self._outputs(source, Wanted(metrics.reads_probabilities, errors=metrics.reads_errors))
-            weight = source.frame.dialect.number(1) if weights is None else b.double(b.column(weights))
-            located = source.locate(design.target) if design.target else None
-            return metrics.on_rows(
-                Evaluation(source.frame, rows.engine.fetch, outputs, weight, design, located)
-            )
+            return self._measure(source, None if weights is None else b.double(b.column(weights)))
+
+    def _measure(self, source: Source, weight: Sql | None) -> dict[str, Any]:
+        assert source.table
+        metrics, design, frame = self._metrics, self.design_, source.frame
+        outputs = self._outputs(source, Wanted(metrics.reads_probabilities, errors=metrics.reads_errors))
+        target, fetch = source.locate(design.target) if design.target else None, source.table.engine.fetch
+        return metrics.on_rows(
+            Evaluation(frame, fetch, outputs, weight or frame.dialect.number(1), design, target)
+        )
 
     def _scored(self, table: Table, keep: Names | None, wanted: Wanted) -> Table:
         kept = table.columns if keep is None else [table.column(name) for name in names(keep)]

@@ -8,7 +8,7 @@ from insitu.algorithms.matrix import Matrix
 from insitu.algorithms.metrics import Distortion
 from insitu.algorithms.model import Model
 from insitu.algorithms.predictor import Wanted
-from insitu.arrays import Floats
+from insitu.arrays import Floats, leading
 from insitu.errors import ParameterError
 from insitu.records import Record, require
 from insitu.reports import charts
@@ -41,6 +41,12 @@ class Axes(Record, frozen=True):
         require(self.components.shape == self.scores.weights.shape == shape, "sizes differ")
 
 
+def oriented(axes: Floats) -> Floats:
+    """As in scikit-learn, an axis points so that its largest loading is positive; of equals, the first."""
+    signs: Floats = np.sign(axes[np.arange(len(axes)), abs(axes).round(9).argmax(axis=1)])
+    return axes * signs[:, None] + 0.0
+
+
 class Projection(Model[Axes]):
     needs: ClassVar[Needs] = Needs(categories=False)
     result_type = Axes
@@ -59,9 +65,7 @@ class Projection(Model[Axes]):
         if smallest < SMALL * squares[0]:
             _, values, axes = np.linalg.svd(matrix.orthogonal().factor / scale)
             squares = values**2
-        axes = axes[:count]
-        # As in scikit-learn, an axis points so that its largest loading is positive; of equals, the first.
-        axes = axes * np.sign(axes[np.arange(count), abs(axes).round(9).argmax(axis=1)])[:, None] + 0.0
+        axes = oriented(axes[:count])
         scores = matrix.forms(axes / scale, np.zeros(count) if matrix.intercept else None)
         return Axes(matrix.n, axes, squares[:count].copy(), float(squares[count:].sum()), scale, scores)
 
@@ -173,5 +177,5 @@ class Projection(Model[Axes]):
 
     def _loadings_chart(self) -> charts.Spec:
         loadings, names = self.components_[:SHOWN_AXES].T, self.feature_names_
-        shown = np.sort(np.argsort(-abs(loadings).max(axis=1), kind="stable")[:CHARTED_COLUMNS])
+        shown = leading(abs(loadings).max(axis=1), CHARTED_COLUMNS)
         return charts.heatmap([names[j] for j in shown], self._axis_names[:SHOWN_AXES], loadings[shown])

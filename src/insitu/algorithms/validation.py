@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from insitu.algorithms.fitting import Job, solve_summary
-from insitu.algorithms.metrics import metric_name
+from insitu.algorithms.metrics import metric_name, metric_sections
 from insitu.algorithms.model import Model
 from insitu.algorithms.predictor import Predictor
 from insitu.errors import DataError
 from insitu.placement.modes import Mode, choose
 from insitu.reports.blocks import Cell, Grid, Reported, Section
+from insitu.summaries.moments import leaving_one_out
 from insitu.tables.read import read
 from insitu.tables.spec import Spec
 from insitu.tables.splits import Key
@@ -74,19 +75,37 @@ def cross_validate(
     )
 
 
-def hold_out(
+def fit_and_validate(
     model: Model[Any],
     table: Table,
     spec: Spec,
-    test_size: float,
-    key: Key = None,
-    seed: int = 0,
-    mode: Mode = "auto",
+    mode: Mode,
+    test_size: float | None,
+    k: int | None,
+    key: Key,
+    seed: int,
 ) -> tuple[Predictor, dict[str, Any]]:
-    """The model fitted on a training split, and its measures on the rest."""
+    """The model, and as plain data, whichever of `held_out` and `cross_validation` was asked for."""
+    measures: dict[str, Any] = {}
+    if k is not None:
+        folds = cross_validate(model, table, spec, k, key, seed, mode)
+        measures["cross_validation"] = {"mean": dict(folds), "folds": folds.folds}
+    if test_size is None:
+        return _fitted(model, table, spec, mode), measures
     train, test = table.split(test_size, seed, key, _strata(model, spec))
     fitted = _fitted(model, train, spec, mode)
-    return fitted, fitted.evaluate(test)
+    return fitted, {"held_out": fitted.evaluate(test), **measures}
+
+
+def validated_report(fitted: Predictor, measures: Mapping[str, Any]) -> list[tuple[str, list[Section]]]:
+    """The headings and sections for what `fit_and_validate` gave."""
+    parts = [(fitted.heading, fitted.sections())]
+    if "held_out" in measures:
+        parts.append(("Held-out rows", metric_sections(measures["held_out"])))
+    if "cross_validation" in measures:
+        folds = CrossValidation(measures["cross_validation"]["folds"], passes=0)
+        parts.append((folds.heading, folds.sections()))
+    return parts
 
 
 def _fitted(model: Model[Any], table: Table, spec: Spec, mode: Mode) -> Predictor:
@@ -102,12 +121,11 @@ def _from_one_pass(model: Model[Any], job: Job, k: int, key: Key, seed: int) -> 
     with job.reading(model.needs, model.title, folds=(k, seed, key)) as data:
         design = data.summary().design
     assert data.fold_moments is not None
-    folds, results = [data.fold_moments[i] for i in range(k)], []
-    for held in folds:
+    results = []
+    for train, held in leaving_one_out([data.fold_moments[i] for i in range(k)]):
         if not held.rows:
             raise DataError("A fold has no complete rows.")
-        others = [fold for fold in folds if fold is not held]
-        fitted = model.with_fit(solve_summary(model, Summary(design, sum(others[1:], others[0]))))
+        fitted = model.with_fit(solve_summary(model, Summary(design, train)))
         counts = {"rows": int(held.rows), "rows_skipped": int(held.seen - held.rows)}
         results.append(counts | fitted._held_out(Summary(design, held)))
     return CrossValidation(results, job.run(0, 0).passes)

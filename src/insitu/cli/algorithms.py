@@ -1,7 +1,7 @@
 """Commands of the form `insitu VERB ALGORITHM SOURCE`, whose flags come from the algorithm's declaration."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import typer
@@ -13,8 +13,7 @@ from insitu.algorithms.registry import ALGORITHMS, algorithm_named
 from insitu.cli.app import as_command
 from insitu.cli.flags import Command, flag, flags_for, parsed, taking
 from insitu.cli.source import SOURCE_FLAGS
-from insitu.tables.spec import Spec
-from insitu.tables.table import Table
+from insitu.tables.spec import Spec, split_names
 
 Algorithm = type[Model[Any]]
 
@@ -50,11 +49,13 @@ def model_of(algorithm: Algorithm, flags: Mapping[str, Any]) -> Model[Any]:
     return algorithm(**parsed(parameters_of(algorithm), flags))
 
 
-def spec_of(flags: Mapping[str, Any], table: Table) -> Spec:
+def spec_options(flags: Mapping[str, Any], columns: Collection[str] = ()) -> dict[str, Any]:
     """Lists of columns are separated by commas, unless the whole text is one column's name."""
+    given = {name: flags[name] for name in parameters_of(Spec) if flags[name]}
+    return given | {
+        name: split_names(text) for name, text in given.items() if name in Spec.LISTS and text not in columns
+    }
 
-    def value(name: str, text: str) -> Any:
-        is_list = name in Spec.LISTS and text not in table.schema
-        return [part.strip() for part in text.split(",") if part.strip()] if is_list else text
 
-    return Spec.of(**{name: value(name, flags[name]) for name in parameters_of(Spec) if flags[name]})
+def spec_of(flags: Mapping[str, Any], columns: Collection[str]) -> Spec:
+    return Spec.of(**spec_options(flags, columns))

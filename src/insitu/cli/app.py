@@ -19,9 +19,9 @@ COMMANDS = {
     "suggest": "suggest.app",
     "install": "routines.install",
     "uninstall": "routines.uninstall",
-    "serve": "service.serve",
-    "submit": "service.submit",
-    "jobs": "service.jobs",
+    "serve": "serve.serve",
+    "submit": "jobs.submit",
+    "jobs": "jobs.jobs",
 }
 
 

@@ -6,9 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from insitu.algorithms.metrics import metric_sections
-from insitu.algorithms.predictor import Predictor
-from insitu.algorithms.validation import cross_validate, hold_out
+from insitu.algorithms.validation import fit_and_validate, validated_report
 from insitu.cli.algorithms import Algorithm, command_per_algorithm, model_of, spec_of, taking_parameters
 from insitu.cli.flags import Folds, Json, Replace, SplitKey, SplitSeed, TestSize
 from insitu.cli.models import as_document
@@ -35,25 +33,16 @@ def _command(algorithm: Algorithm) -> Callable[..., None]:
         if output:
             check_writable(output, replace)
         model = model_of(algorithm, flags)
-        fitted: Predictor
         with progress_bar("Reading"), opened(source, flags) as table:
-            spec = spec_of(flags, table)
-            folds = None if cv is None else cross_validate(model, table, spec, cv, key, split_seed, mode)
-            if test_size is None:
-                fitted, held_out = model.fit_spec(table, spec, mode), None
-            else:
-                fitted, held_out = hold_out(model, table, spec, test_size, key, split_seed, mode)
+            spec = spec_of(flags, table.columns)
+            fitted, measures = fit_and_validate(model, table, spec, mode, test_size, cv, key, split_seed)
         if output:
             fitted.save(output, replace)
         if as_json:
-            crossed = folds and {"mean": dict(folds), "folds": folds.folds}
-            print_json(as_document(fitted, held_out=held_out, cross_validation=crossed))
+            print_json(as_document(fitted, **measures))
         else:
-            print_sections(fitted.heading, fitted.sections())
-            if held_out:
-                print_sections("Held-out rows", metric_sections(held_out), gap=True)
-            if folds:
-                print_sections(folds.heading, folds.sections(), gap=True)
+            for i, part in enumerate(validated_report(fitted, measures)):
+                print_sections(*part, gap=i > 0)
         if output:
             note(f"Saved the model to {output}.")
 

@@ -16,6 +16,7 @@ from insitu.database import is_database
 from insitu.errors import ParameterError
 from insitu.output import check_writable, write_text
 from insitu.tables.read import read
+from insitu.tables.spec import split_names
 
 ModelFile: TypeAlias = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that fit saved.")]
 Keep: TypeAlias = Annotated[
@@ -51,7 +52,12 @@ def show(
     fitted = _load(model)
     files = [check_writable(path, replace) for path in (html, rules) if path]
     query = sql and fitted.to_sql(
-        sql, table, _names(keep), probabilities=probabilities, explain=explain, errors=errors
+        sql,
+        table,
+        keep if keep is None else split_names(keep),
+        probabilities=probabilities,
+        explain=explain,
+        errors=errors,
     )
     if html:
         write_text(html, fitted.to_html(), replace)
@@ -93,7 +99,11 @@ def predict(
         check_writable(output, replace)
     with opened(source, flags, writes=bool(into)) as table:
         scored = fitted.predict(
-            table, _names(keep), probabilities=probabilities, explain=explain, errors=errors
+            table,
+            keep if keep is None else split_names(keep),
+            probabilities=probabilities,
+            explain=explain,
+            errors=errors,
         )
         if not (output or into):
             print_rows(scored, as_json)
@@ -130,14 +140,8 @@ def as_document(fitted: Predictor, **more: object) -> dict[str, Any]:
     """The model as it is stored, with its main table and anything else that was measured under `report`."""
     table = fitted.table()
     rows = [dict(zip(table.header, row, strict=True)) for row in table.rows]
-    return fitted.to_dict() | {
-        "report": {"table": rows} | {name: value for name, value in more.items() if value}
-    }
+    return fitted.to_dict() | {"report": {"table": rows, **more}}
 
 
 def _load(path: Path) -> Predictor:
     return load_model(documents.read(path), str(path))
-
-
-def _names(text: str | None) -> list[str] | None:
-    return None if text is None else [part.strip() for part in text.split(",") if part.strip()]

@@ -27,7 +27,9 @@ def _command(algorithm: type[Model[Any]]) -> Callable[..., None]:
     ) -> None:
         prices = Prices(database_per_hour, caller_per_hour, per_gb)
         with opened(source, flags) as table:
-            suggestion = model_of(algorithm, flags).suggest_spec(table, spec_of(flags, table), prices=prices)
+            suggestion = model_of(algorithm, flags).suggest_spec(
+                table, spec_of(flags, table.columns), prices=prices
+            )
         if as_json:
             print_json(suggestion)
         else:

@@ -1,15 +1,12 @@
 """Running kernels over a stream of Arrow batches, on all cores."""
 
-import os
-import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from insitu.summaries.lane import Lane, Requests, merged
+from insitu.threads import cores, one_blas_thread
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -17,38 +14,8 @@ if TYPE_CHECKING:
 # Past this, the one thread that hands out batches is the limit, and more lanes only cost memory.
 MOST_LANES = 6
 
-_blas_lock = threading.Lock()
-_blas_users: list[Any] = []
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Lanes already fill the cores, so BLAS's own threads would only compete with them.
-
-    The setting is the whole process's, so the last of several fits to end is the one that restores it.
-    """
-    with _blas_lock:
-        _blas_users.append(
-            _blas_users[0] if _blas_users else _thread_pools().limit(limits=1, user_api="blas")
-        )
-    try:
-        yield
-    finally:
-        with _blas_lock:
-            limit = _blas_users.pop()
-            if not _blas_users:
-                limit.restore_original_limits()
-
-
-@cache
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
+# A thread takes longer to start than a kernel takes over this many values.
+FEW_CELLS = 50_000
 
 
 class Lanes:
@@ -58,10 +25,11 @@ class Lanes:
         count = min(cores(), MOST_LANES)
         self._lanes = [Lane(budget // count) for _ in range(count)]
         self._threads = [ThreadPoolExecutor(1, "insitu") for _ in range(count)]
+        self._fed = self._lanes[:1]
         self._closed = False
 
     def holds(self, requests: Requests) -> bool:
-        return all(lane.holds(requests) for lane in self._lanes)
+        return all(lane.holds(requests) for lane in self._fed)
 
     def stream(
         self,
@@ -72,11 +40,18 @@ class Lanes:
     ) -> list[Any]:
         count, rows = len(self._lanes), 0
         pending: deque[Future[None]] = deque()
-        for lane in self._lanes:
-            lane.start(requests, keep)
+        self._fed = self._lanes[:1]
+        self._fed[0].start(requests, keep)
         with one_blas_thread():
             for turn, batch in enumerate(batch for batch in batches if batch.num_rows):
-                pending.append(self._threads[turn % count].submit(self._lanes[turn % count].feed, batch))
+                lane = self._lanes[turn % count]
+                if 0 < turn < count:
+                    self._fed.append(lane)
+                    lane.start(requests, keep)
+                if not turn and batch.num_rows * batch.num_columns <= FEW_CELLS:
+                    lane.feed(batch)
+                else:
+                    pending.append(self._threads[turn % count].submit(lane.feed, batch))
                 if len(pending) > 2 * count:
                     pending.popleft().result()
                 rows += batch.num_rows
@@ -90,17 +65,18 @@ class Lanes:
                     return
 
         with one_blas_thread():
-            return self._finish(
-                [t.submit(run, lane) for t, lane in zip(self._threads, self._lanes, strict=True)]
-            )
+            others = [t.submit(run, lane) for t, lane in zip(self._threads[1:], self._fed[1:], strict=False)]
+            run(self._fed[0])
+            return self._finish(others)
 
     def _finish(self, pending: Iterable[Future[None]]) -> list[Any]:
         for future in pending:
             future.result()
-        return merged([lane.finish() for lane in self._lanes])
+        return merged([lane.finish() for lane in self._fed])
 
     def close(self) -> None:
         self._closed = True
         for thread in self._threads:
             thread.shutdown(cancel_futures=True)
         self._lanes.clear()
+        self._fed.clear()

@@ -135,11 +135,8 @@ class Engine(ABC):
         self.fetch(exp.Create(this=table, kind="TABLE", expression=query, replace=True))
 
     def count(self, relation: Relation, most: int | None = None) -> int:
-        return int(
-            self.fetch(b.select([b.count_rows()], relation.select([b.alias(b.integer(1), "one")], most)))[0][
-                0
-            ]
-        )
+        rows = relation.select([b.alias(b.integer(1), "one")], most)
+        return int(self.fetch(b.select([b.count_rows()], rows))[0][0])
 
     @abstractmethod
     def cancel(self) -> None:

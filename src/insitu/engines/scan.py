@@ -1,6 +1,7 @@
 """Passes over one frame, answered by SQL. Engines that can run kernels override `_evaluate`."""
 
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
@@ -10,24 +11,23 @@ from insitu.summaries.lane import Requests, check_size
 from insitu.summaries.request import Fetch, Request, S
 
 
-class Summarizer(Protocol):
+class Summarizer(ABC):
     """All that an algorithm knows of a table."""
 
     def summarize(self, request: Request[S], keep: bool = False) -> S:
         """One pass. `keep` says that more will follow, so the rows are worth keeping in memory."""
+        summary: S = self.summarize_all([request], keep)[0]
+        return summary
 
+    @abstractmethod
     def summarize_all(self, requests: Requests, keep: bool = False) -> list[Any]:
         """Several requests that share one pass."""
 
 
-class Scan:
+class Scan(Summarizer):
     def __init__(self, frame: Frame, fetch: Fetch) -> None:
         self.frame, self.fetch = frame, fetch
         self.passes = 0
-
-    def summarize(self, request: Request[S], keep: bool = False) -> S:
-        summary: S = self.summarize_all([request], keep)[0]
-        return summary
 
     def summarize_all(self, requests: Requests, keep: bool = False) -> list[Any]:
         check_size(requests)

@@ -13,7 +13,7 @@ from insitu.errors import EngineError, InsituError, ParameterError, did_you_mean
 from insitu.language.constants import Column, constant_table
 from insitu.language.flavours import flavour_of
 from insitu.language.script import statements
-from insitu.language.tokens import Name, Reader, table_of, tokenize
+from insitu.language.tokens import Name, Reader, tokenize
 from insitu.sql import build as b
 from insitu.sql.build import Sql
 from insitu.sql.relation import Relation
@@ -76,7 +76,7 @@ class Catalogue:
         schema = schema or engine.fetch(b.select([b.call("CURRENT_SCHEMA")]))[0]
         if schema[0] is None:
             raise EngineError("No schema on the search path exists, so there is nowhere to keep models.")
-        self.table = table_of((*schema, TABLE))
+        self.table = b.table(*schema, TABLE)
 
     def listing(self) -> Table:
         query = self._constant(dict.fromkeys(LISTED, ()))

@@ -16,7 +16,7 @@ from insitu.language.flavours import flavour_of
 from insitu.language.outcome import Outcome
 from insitu.language.run import not_a_query, run_plain
 from insitu.language.script import Statement
-from insitu.language.tokens import Name, Token, spell, table_of
+from insitu.language.tokens import Name, Token, spell
 from insitu.sql import build as b
 from insitu.sql.relation import Relation
 from insitu.tables.table import Table
@@ -42,7 +42,7 @@ class Miner:
         sql, into = self._compiled(command.tokens)
         if into is None:
             return sql
-        return self.engine.render(exp.Create(this=table_of(into), kind="TABLE", expression=b.verbatim(sql)))
+        return self.engine.render(exp.Create(this=b.table(*into), kind="TABLE", expression=b.verbatim(sql)))
 
     def _run(self, command: commands.Command) -> Outcome:
         engine = self.engine
@@ -95,7 +95,7 @@ class Miner:
             if self.statement.verb not in ("SELECT", "WITH"):
                 raise self.statement.error(0, "expected SELECT, as the query has INTO")
             self._store([(into, sql)])
-        table = Table(self.engine, Relation(table_of(into)))
+        table = Table(self.engine, Relation(b.table(*into)))
         return Outcome(self.engine, table, f"Created the table {'.'.join(into)}.", is_stored=True)
 
     def _create_model(self, command: commands.CreateModel) -> Outcome:
@@ -134,7 +134,7 @@ class Miner:
         self._store([(name, found[role]) for role, name in named.items() if name and role in found])
         rules = found["rules"]
         if command.rules:
-            stored = b.select([exp.Star()], table_of(command.rules))
+            stored = b.select([exp.Star()], b.table(*command.rules))
             rules = self.engine.render(stored.order_by(b.column("rule"), copy=False))
         done = f"Created {', '.join('.'.join(name) for name in new)}." if new else ""
         notes = [found["note"]] if "note" in found else []
@@ -148,7 +148,7 @@ class Miner:
             return tree_tables(self.compiler, command)
 
     def _check_vacant(self, name: Name) -> None:
-        if self.engine.exists(table_of(name)):
+        if self.engine.exists(b.table(*name)):
             raise EngineError(
                 f"The table {'.'.join(name)} already exists. Drop it first, or use another name."
             )
@@ -160,8 +160,8 @@ class Miner:
             try:
                 for name, query in tables:
                     self._check_vacant(name)
-                    self.engine.create_table(table_of(name), b.verbatim(query))
-                    made.append(table_of(name))
+                    self.engine.create_table(b.table(*name), b.verbatim(query))
+                    made.append(b.table(*name))
             except BaseException:
                 for table in () if flavour_of(self.engine.dialect).transactional else made:
                     self.engine.fetch(f"DROP TABLE {self.engine.render(table)}")

@@ -98,7 +98,7 @@ class _Rollup:
 
     def _define(self, name: str, query: Sql) -> Sql:
         self.tables[f"insitu_{name}"] = query
-        return exp.Table(this=b.identifier(f"insitu_{name}"))
+        return b.table(f"insitu_{name}")
 
     def _guard(self, base: Sql) -> Sql:
         """True, unless the result could pass its limit: then the query fails, before any roll-up.
@@ -162,7 +162,7 @@ class _Rollup:
             else:
                 # Reading the last step twice would double the plan each time.
                 value = b.when(b.column("keep"), column)
-                wanted = b.any_of([exp.Not(this=b.column("keep")), keeps])
+                wanted = b.any_of([b.negated(b.column("keep")), keeps])
                 step = b.select(outputs(value, self.total), rows, wanted, [*others, value])
                 both = b.union_all([b.select([b.alias(exp.Boolean(this=v), "keep")]) for v in (True, False)])
                 step.append("joins", exp.Join(this=b.subquery(both, "sides"), kind="CROSS"))

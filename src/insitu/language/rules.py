@@ -17,7 +17,7 @@ from insitu.language.constants import Column, constant_table
 from insitu.language.counting import Grown, by_column_and_class, edge_codes, from_metrics, from_source
 from insitu.language.mate import MateSelect
 from insitu.language.rewrite import rewritten
-from insitu.language.tokens import Name, spell, table_of
+from insitu.language.tokens import Name, spell
 from insitu.language.visited import metrics_query
 from insitu.sql import build as b
 from insitu.sql.dialects import Dialect
@@ -84,12 +84,12 @@ def _source(compiler: Compiler, command: commands.DescribeRules) -> tuple[MateSe
 
 def _stored(compiler: Compiler, name: Name) -> Table:
     engine = compiler.engine
-    if not engine.exists(table_of(name)):
+    if not engine.exists(b.table(*name)):
         hint = did_you_mean(name[-1], engine.tables())
         raise EngineError(
             f"There is no metrics table {'.'.join(name)}. Add DO and a query to make it. {hint}"
         )
-    return Table(engine, Relation(table_of(name)))
+    return Table(engine, Relation(b.table(*name)))
 
 
 def _layout(table: Table, name: str) -> Sequence[str]:

@@ -5,12 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NoReturn, TypeAlias
 
-from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
 from insitu import limits
 from insitu.language.script import FILLER, NAME, STRING, Statement
-from insitu.sql import build as b
 from insitu.sql.dialects import Dialect
 
 Kind: TypeAlias = Literal["word", "name", "string", "number", "symbol", "group", "sql"]
@@ -130,10 +128,6 @@ def keyword_at(tokens: Sequence[Token], i: int) -> str:
         return ""
     is_operator = (before, key) in (("DISTINCT", "FROM"), ("WITHIN", "GROUP"), ("*", "EXCEPT"))
     return "" if is_operator and key_at(tokens, i - 2) != "SELECT" else key
-
-
-def table_of(name: Name) -> exp.Table:
-    return exp.Table(**dict(zip(("this", "db", "catalog"), map(b.identifier, name[::-1]), strict=False)))
 
 
 @dataclass

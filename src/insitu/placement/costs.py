@@ -5,13 +5,13 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta
 
-from insitu.engines.arrow import cores
 from insitu.placement import probes
 from insitu.placement.workload import Shape, Workload
 from insitu.records import Record
 from insitu.reports.blocks import Grid
 from insitu.tables.spec import Spec
 from insitu.tables.table import Table
+from insitu.threads import cores
 
 Place: TypeAlias = Literal["local", "hybrid", "cloud"]
 Price: TypeAlias = Annotated[float, Meta(ge=0)]

@@ -4,13 +4,15 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
-from insitu.arrays import Floats
+import numpy as np
+
+from insitu.arrays import Floats, leading
 from insitu.reports.blocks import printable
 
 Spec: TypeAlias = dict[str, Any]
 
 BLUE, ORANGE, GREY = "#2a6fb0", "#d9731c", "#8794a1"
-WIDTH, ROW = 330, 20
+WIDTH, ROW, MOST_INTERVALS = 330, 20, 40
 THEME = {
     # Labels are measured in Liberation Sans, whose letters are as wide as these others'.
     "font": "Liberation Sans, Arial, Helvetica, sans-serif",
@@ -62,11 +64,12 @@ def bars(labels: Sequence[str], values: Iterable[float], title: str, **axis: Any
     }
 
 
-def intervals(labels: Sequence[str], middle: Floats, low: Floats, high: Floats, title: str) -> Spec:
-    """Estimates as dots on their intervals, beside a line at zero."""
-    y = names("label")
+def intervals(labels: Sequence[str], estimates: Floats, title: str) -> Spec:
+    """Rows of [estimate, low, high] as dots on their intervals, beside a line at zero; of many, the largest."""
+    y, shown = names("label"), leading(abs(estimates[:, 0]), MOST_INTERVALS)
+    title += ", with its 95% interval" if np.isfinite(estimates[:, 1]).any() else ""
     return {
-        "data": data(("label", "middle", "low", "high"), zip(labels, middle, low, high, strict=True)),
+        "data": data(("label", "middle", "low", "high"), ((labels[j], *estimates[j]) for j in shown)),
         "width": WIDTH,
         "height": {"step": ROW},
         "layer": [

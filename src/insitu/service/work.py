@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from insitu import documents, limits, progress
-from insitu.algorithms.metrics import metric_sections
 from insitu.algorithms.predictor import Predictor
 from insitu.algorithms.registry import algorithm_named
 from insitu.algorithms.storage import load_model
-from insitu.algorithms.validation import cross_validate, hold_out
+from insitu.algorithms.validation import fit_and_validate, validated_report
 from insitu.database import Database, connect
 from insitu.engines.duckdb import DuckDBEngine
 from insitu.engines.engine import Engine
@@ -146,24 +145,18 @@ class Work:
     def _fit(self, task: t.Fit) -> float:
         process, started = task.process, time.perf_counter()
         model, spec = algorithm_named(process.algorithm).from_options(process.options)
-        split = process.key, process.split_seed, task.mode
-        fitted: Predictor
+        validation = process.test_size, process.cv, process.key, process.split_seed
         with self._table(process.origin) as table:
-            folds = None if process.cv is None else cross_validate(model, table, spec, process.cv, *split)
-            if process.test_size is None:
-                fitted, held_out = model.fit_spec(table, spec, task.mode), None
-            else:
-                fitted, held_out = hold_out(model, table, spec, process.test_size, *split)
+            fitted, measures = fit_and_validate(model, table, spec, task.mode, *validation)
         seconds = time.perf_counter() - started
         progress.report("Drawing the report")
-        parts = [(fitted.heading, [*fitted.sections(), *(Note(f"Note: {note}.") for note in table.notes)])]
-        result = {"run": to_plain(fitted.run_), "outputs": sorted(model.offers - {"reconstruction"})}
-        if held_out:
-            parts.append(("Held-out rows", metric_sections(held_out)))
-            result["held_out"] = held_out
-        if folds is not None:
-            parts.append((folds.heading, folds.sections()))
-            result["cross_validation"] = {"mean": dict(folds), "folds": folds.folds}
+        parts = validated_report(fitted, measures)
+        parts[0][1].extend(Note(f"Note: {note}.") for note in table.notes)
+        result = {
+            "run": to_plain(fitted.run_),
+            "outputs": sorted(model.offers - {"reconstruction"}),
+            **measures,
+        }
         fitted.save(Path(task.folder, t.MODEL))
         _write_result(task.folder, result, parts)
         return seconds

@@ -24,14 +24,32 @@ def alias(value: Sql, name: str) -> Sql:
     return exp.Alias(this=value, alias=identifier(name))
 
 
+def aliases(values: Mapping[str, Sql]) -> list[Sql]:
+    return [alias(value, name) for name, value in values.items()]
+
+
+def table(*parts: str) -> exp.Table:
+    """From the parts of a dotted name, unquoted."""
+    return exp.Table(**dict(zip(("this", "db", "catalog"), map(identifier, parts[::-1]), strict=False)))
+
+
 def verbatim(sql: str) -> Sql:
     """SQL that is already written: a user's own query, or a tree rendered earlier. Never a name or value."""
     return exp.Var(this=sql)
 
 
+def numeral(digits: str) -> Sql:
+    """A number as Python spells it. A model can hold millions, so each is one node, sign and all."""
+    return exp.Literal(this=f"({digits})" if digits[0] == "-" else digits, is_string=False)
+
+
 def integer(value: int) -> Sql:
-    literal = exp.Literal(this=str(abs(value)), is_string=False)
-    return exp.Paren(this=exp.Neg(this=literal)) if value < 0 else literal
+    return numeral(str(value))
+
+
+def positions(count: int) -> list[Sql]:
+    """For GROUP BY: the first outputs. A key that is constant would itself be read as a position."""
+    return [integer(i + 1) for i in range(count)]
 
 
 def text(value: str) -> Sql:
@@ -93,6 +111,10 @@ def all_of(conditions: Sequence[Sql]) -> Sql:
 
 def any_of(conditions: Sequence[Sql]) -> Sql:
     return _balanced(_operator(exp.Or), conditions) if conditions else exp.false()
+
+
+def negated(condition: Sql) -> Sql:
+    return exp.Not(this=_enclosed(condition))
 
 
 def is_null(value: Sql) -> Sql:

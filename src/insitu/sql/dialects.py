@@ -5,7 +5,10 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import ClassVar
 
+from sqlglot import Dialect as Grammar
 from sqlglot import exp
 
 from insitu.errors import ParameterError, did_you_mean
@@ -14,6 +17,9 @@ from insitu.sql.build import Level, Sql
 
 # A CASE tries its branches in turn, so longer lists go through an array or a hash table.
 LONGEST_CASE = 8
+# Products of numbers above this size cannot underflow.
+ORDINARY = 1e-90
+_DOUBLES = exp.DataType(this=exp.DType.ARRAY, expressions=[exp.DataType(this=exp.DType.DOUBLE)], nested=True)
 
 
 class Dialect(ABC):
@@ -22,19 +28,35 @@ class Dialect(ABC):
     """Whether a scan of one column is cheaper than a scan of all."""
     shares_regression_sums = False
     """Whether `REGR_SXX`, `REGR_SXY` and the like cost no more together than one does."""
+    has_vectors = False
+    """Whether `LIST_INNER_PRODUCT` and `LIST_DISTANCE` exist."""
+    hashing: ClassVar[Mapping[str, str]] = {}
+    """The settings, if any are needed, under which a GROUP BY of many rows into few groups does not sort."""
+    brackets = "[]"
     longest_name = 10_000
     ignores_case = True
 
     def render(self, tree: Sql, pretty: bool = False) -> str:
-        return tree.sql(dialect=self.name, copy=False, pretty=pretty)
+        return self._grammar.generate(tree, copy=False, pretty=pretty, comments=False)
+
+    @cached_property
+    def _grammar(self) -> Grammar:
+        return Grammar.get_or_raise(self.name)
 
     def number(self, value: float) -> Sql:
         """A literal of type double. Without an exponent it would be read as a decimal."""
         if not math.isfinite(value):
-            return b.double(b.text(json.dumps(float(value))))
-        digits = repr(abs(float(value)))
-        literal = exp.Literal(this=digits if "e" in digits else digits + "e0", is_string=False)
-        return exp.Paren(this=exp.Neg(this=literal)) if value < 0 else literal
+            return b.verbatim(f"CAST('{json.dumps(float(value))}' AS DOUBLE)")
+        digits = repr(float(value) + 0.0)
+        return b.numeral(digits if "e" in digits else digits + "e0")
+
+    def numbers(self, values: Iterable[float]) -> Sql:
+        """An array of doubles, as one literal. Spark has no such form."""
+        listed = self.brackets[0] + ",".join(json.dumps(float(value)) for value in values) + self.brackets[1]
+        return exp.Cast(this=b.text(listed), to=_DOUBLES)
+
+    def nan_for_null(self, value: Sql) -> Sql:
+        return b.call("COALESCE", value, self.number(math.nan))
 
     def literal(self, value: Level) -> Sql:
         if isinstance(value, bool):
@@ -55,9 +77,10 @@ class Dialect(ABC):
         """The value, made safe to multiply by another without an underflow error."""
         return value
 
-    def exponential(self, value: Sql) -> Sql:
-        """e to the power of a value that is at most 0, without an underflow error."""
-        return b.when(b.less(value, self.number(-300)), self.number(0), b.call("EXP", value))
+    def gap(self, value: Sql, origin: float) -> Sql:
+        """`value - origin`, as safe. A difference from an ordinary number is 0 or ordinary itself."""
+        gap = b.minus(value, self.number(origin)) if origin else value
+        return gap if abs(origin) > ORDINARY else self.flush(gap)
 
     def pick(self, code: Sql, values: Sequence[Sql]) -> Sql:
         """`values[code]`, for a code that is NULL or in range."""
@@ -86,6 +109,10 @@ class Dialect(ABC):
         below = self.bucket(value, bounds[:half], first)
         above = self.bucket(value, bounds[half + 1 :], first + half + 1)
         return b.when(b.less(value, self.number(bounds[half])), below, above)
+
+    def bytewise(self, text: Sql) -> Sql:
+        """The text, to be compared by its bytes whatever its column's collation."""
+        return text
 
     def fence(self, query: exp.Select) -> exp.Select:
         """Make the engine compute a subquery's columns once, however often they are used."""
@@ -139,6 +166,7 @@ class Dialect(ABC):
 
 class DuckDB(Dialect):
     name = "duckdb"
+    has_vectors = True
 
     def element(self, array: Sql, position: Sql) -> Sql:
         return b.call("LIST_EXTRACT", array, position)
@@ -163,20 +191,24 @@ class Postgres(Dialect):
     name = "postgres"
     columnar = False
     shares_regression_sums = True
+    hashing: ClassVar = {"enable_sort": "off", "work_mem": "32MB"}
+    brackets = "{}"
     longest_name = 63
     ignores_case = False
 
     def number(self, value: float) -> Sql:
         """Even with an exponent, PostgreSQL reads a bare literal as NUMERIC."""
-        return b.double(b.text(json.dumps(float(value))))
+        return b.verbatim(f"'{json.dumps(float(value))}'::float8")
 
     def flush(self, value: Sql) -> Sql:
         tiny = self.number(1e-130)
         return b.minus(b.plus(value, tiny), tiny)
 
     def bucket(self, value: Sql, bounds: Sequence[float], first: int = 0) -> Sql:
-        listed = b.text("{" + ",".join(json.dumps(float(bound)) for bound in bounds) + "}")
-        return b.call("WIDTH_BUCKET", value, exp.Cast(this=listed, to=exp.DataType.build("DOUBLE[]")))
+        return b.call("WIDTH_BUCKET", value, self.numbers(bounds))
+
+    def bytewise(self, text: Sql) -> Sql:
+        return exp.Collate(this=text, expression=b.identifier("C"))
 
     def fence(self, query: exp.Select) -> exp.Select:
         """A volatile column, though it is never evaluated, stops the planner from inlining.
@@ -195,7 +227,7 @@ class Postgres(Dialect):
         return b.as_integer(b.call("JSONB_OBJECT_FIELD", table, value))
 
     def matches(self, value: Sql, pattern: str) -> Sql:
-        return b.call("TEXTREGEXEQ", exp.Collate(this=value, expression=b.identifier("C")), b.text(pattern))
+        return b.call("TEXTREGEXEQ", self.bytewise(value), b.text(pattern))
 
     def hash(self, values: Sequence[Sql]) -> Sql:
         mixed = b.call("HASHTEXTEXTENDED", b.as_text(b.call("ROW", *values)), b.integer(0))

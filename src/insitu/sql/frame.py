@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 
 from sqlglot import exp
 
+from insitu.arrays import Floats
 from insitu.sql import build as b
 from insitu.sql.build import Sql
 from insitu.sql.dialects import Dialect
 from insitu.sql.relation import Relation
+
+WIDE, MANY_PRODUCTS = 200, 64
 
 
 @dataclass
@@ -63,6 +66,23 @@ class Frame:
             self._steps[name] = _Step(value, text, uses, stage)
         return b.column(self._names[text])
 
+    def takes_vectors(self, width: int, uses: int) -> bool:
+        """Whether `uses` sums over the same `width` values are quicker to plan and run as calls on one list."""
+        is_large = width >= WIDE or (uses > 2 and width * uses >= MANY_PRODUCTS)
+        return self.dialect.has_vectors and is_large and not self.sketch
+
+    def on_vectors(self, function: str, values: Sequence[Sql], constants: Floats) -> list[Sql]:
+        """The function of the list of values and each row of constants. It is NaN where a value is missing."""
+        vector = self.let(b.call("LIST_VALUE", *map(self.dialect.nan_for_null, values)))
+        return [b.call(function, vector, self.dialect.numbers(row)) for row in constants]
+
+    def inner_products(self, values: Sequence[Sql], weights: Floats) -> list[list[Sql]]:
+        """For each row of weights, terms that add up to `weights @ values`."""
+        if self.takes_vectors(len(values), len(weights)):
+            return [[product] for product in self.on_vectors("LIST_INNER_PRODUCT", values, weights)]
+        values = [self.let(value) for value in values] if len(weights) > 2 else values
+        return [[*map(b.times, map(self.dialect.number, row), values)] for row in weights]
+
     def named(self) -> dict[str, tuple[int, Sql]]:
         """The stage and value behind each reference."""
         return {name: (step.stage, step.tree) for name, step in self._steps.items()}
@@ -102,6 +122,10 @@ class Frame:
     def doubles(self) -> exp.Select:
         """Every input as a double, named `input0`, `input1`, ...: the rows that kernels are fed."""
         return self.select([b.alias(b.double(value), f"input{i}") for i, value in enumerate(self.inputs)])
+
+    def packed(self) -> list[Sql]:
+        """Every input as a double that is never NULL, so that all rows have the same layout."""
+        return [self.dialect.nan_for_null(b.double(value)) for value in self.inputs]
 
     def stacked(self, columns: Sequence[Sql], beside: Sequence[Sql] = ()) -> Sql:
         """One row per row and column, as `position`, `value`, `key0`, `key1`, ... The types must agree."""

@@ -85,10 +85,10 @@ def table_named(name: str, dialect: Dialect) -> exp.Table:
     try:
         parsed = exp.to_table(name, dialect=dialect.name)
     except (SqlglotError, ValueError, RecursionError):
-        return exp.Table(this=b.identifier(name))
+        return b.table(name)
     parts = parsed.parts if isinstance(parsed, exp.Table) else []  # `a;b` parses as two statements
     spelled = ".".join(part.sql(dialect.name) for part in parts)
     if spelled != name.strip() or not all(isinstance(part, exp.Identifier) for part in parts):
-        return exp.Table(this=b.identifier(name))
+        return b.table(name)
     names = [p.name if p.args.get("quoted") or dialect.ignores_case else p.name.lower() for p in parts]
-    return exp.Table(**dict(zip(("this", "db", "catalog"), map(b.identifier, names[::-1]), strict=False)))
+    return b.table(*names)

@@ -8,8 +8,9 @@ from insitu.records import Record, require
 from insitu.sql import build as b
 from insitu.sql.build import Sql
 from insitu.sql.frame import Frame
+from insitu.summaries.choice import Choice, among, between
 from insitu.summaries.columns import addresses
-from insitu.summaries.terms import Codes, Inputs, largest, per_category
+from insitu.summaries.terms import Codes, Inputs, per_category
 
 # In scoring, a value this large counts as infinite, and so as missing: its square would overflow.
 LARGEST = 1e140
@@ -56,13 +57,15 @@ class Likeliest(Record, frozen=True, tag=True):
             scores += np.column_stack([logs, np.zeros(self.size)])[:, category.codes(block)]
         return loops.first_largest(scores)
 
-    def scores(self, frame: Frame) -> list[Sql]:
-        dialect, number = frame.dialect, frame.dialect.number
+    def choice(self, frame: Frame) -> Choice:
+        return between(frame, self._logit(frame)) if self.size == 2 else among(frame, self._scores(frame))
 
-        numbers = [
-            frame.let(b.when(b.less(b.call("ABS", x), number(LARGEST)), dialect.flush(x)))
-            for x in self.numbers.sql(frame)
-        ]
+    def sql(self, frame: Frame) -> Sql:
+        return frame.let(self.choice(frame).code)
+
+    def _scores(self, frame: Frame) -> list[Sql]:
+        dialect, number = frame.dialect, frame.dialect.number
+        numbers = [frame.let(b.when(_is_known(frame, x), dialect.flush(x))) for x in self.numbers.sql(frame)]
         height, curvature = self._gaussians()
         mean = np.where(np.abs(self.mean) < 1e-140, 0, self.mean)
         scores = []
@@ -70,14 +73,36 @@ class Likeliest(Record, frozen=True, tag=True):
             terms = []
             for j, x in enumerate(numbers):
                 gap = b.minus(x, number(mean[k, j]))
-                terms.append(
-                    b.plus(number(height[k, j]), b.times(number(curvature[k, j]), b.times(gap, gap)))
-                )
-            for category, logs in per_category(self.categories, self.log_level[k]):
-                terms.append(dialect.pick(category.sql(frame), [number(log) for log in logs]))
-            known = [b.call("COALESCE", term, number(0)) for term in terms]
-            scores.append(b.total([number(self.log_prior[k]), *known]))
+                term = b.plus(number(height[k, j]), b.times(number(curvature[k, j]), b.times(gap, gap)))
+                terms.append(b.call("COALESCE", term, number(0)))
+            scores.append(
+                b.total([number(self.log_prior[k]), *terms, *self._levels(frame, self.log_level[k])])
+            )
         return scores
 
-    def sql(self, frame: Frame) -> Sql:
-        return frame.let(largest(frame, self.scores(frame))[1])
+    def _logit(self, frame: Frame) -> Sql:
+        """The second class's score less the first's, which is one parabola for each number.
+
+        It is taken about the mean of the narrower class, so that its terms do not cancel.
+        """
+        number, (height, curvature) = frame.dialect.number, self._gaussians()
+        centres = np.choose(curvature.argmin(axis=0), self.mean)
+        gaps = centres - self.mean
+        parabolas = np.diff([curvature, 2 * curvature * gaps, height + curvature * gaps**2], axis=1)[:, 0].T
+        terms = [number(self.log_prior[1] - self.log_prior[0])]
+        for x, centre, (bend, slope, level) in zip(self.numbers.sql(frame), centres, parabolas, strict=True):
+            z = frame.dialect.gap(x, centre)
+            term = b.plus(b.times(b.plus(b.times(number(bend), z), number(slope)), z), number(level))
+            terms.append(b.when(_is_known(frame, x), term, number(0)))
+        return b.total([*terms, *self._levels(frame, self.log_level[1] - self.log_level[0])])
+
+    def _levels(self, frame: Frame, logs: Floats) -> list[Sql]:
+        dialect, number = frame.dialect, frame.dialect.number
+        return [
+            b.call("COALESCE", dialect.pick(category.sql(frame), [*map(number, own)]), number(0))
+            for category, own in per_category(self.categories, logs)
+        ]
+
+
+def _is_known(frame: Frame, x: Sql) -> Sql:
+    return b.less(b.call("ABS", x), frame.dialect.number(LARGEST))

@@ -17,10 +17,11 @@ from insitu.records import Record, require
 from insitu.sql import build as b
 from insitu.sql.build import Sql
 from insitu.sql.frame import Frame
+from insitu.summaries.choice import Choice, among, between, log_sum_exp
 from insitu.summaries.columns import addresses
 from insitu.summaries.request import Block, Fetch, Request, as_floats, workspace
 from insitu.summaries.shifts import MOST_AGGREGATES, chunks
-from insitu.summaries.terms import Codes, Forms, Inputs, largest, softmax
+from insitu.summaries.terms import Codes, Forms, Inputs, first_slots
 
 # With more numbers than this, BLAS multiplies them faster than the compiled loop does.
 WIDEST_LOOP = 200
@@ -48,8 +49,13 @@ class Predicted(Record, frozen=True, tag=True):
         codes = logits[0] > 0 if len(logits) == 1 else np.pad(logits, [(1, 0), (0, 0)]).argmax(axis=0)
         return np.where(np.isfinite(logits.sum(axis=0)), codes, -1).astype(np.int32)
 
+    def choice(self, frame: Frame) -> Choice:
+        if self.size == 2:
+            return between(frame, self.logits.sql(frame)[0])
+        return among(frame, scores_of(self.logits, frame))
+
     def sql(self, frame: Frame) -> Sql:
-        return frame.let(largest(frame, scores_of(self.logits, frame))[1])
+        return frame.let(self.choice(frame).code)
 
 
 class Band(Record, frozen=True, tag=True):
@@ -76,19 +82,11 @@ class Band(Record, frozen=True, tag=True):
     def sql(self, frame: Frame) -> Sql:
         dialect, number, others = frame.dialect, frame.dialect.number, scores_of(self.logits, frame)
         own = others.pop(self.label)
-        rest = _log_sum_exp(frame, others)
+        rest = log_sum_exp(frame, others)
         t = frame.let(dialect.flush(b.minus(b.minus(own, rest), number(self.middle))))
         share = b.over(t, b.plus(b.call("ABS", t), number(self.reach)))
         band = b.plus(b.times(share, number(BANDS / 2)), number((BANDS + 1) / 2))
         return frame.let(b.as_integer(b.call("FLOOR", band)))
-
-
-def _log_sum_exp(frame: Frame, scores: Sequence[Sql]) -> Sql:
-    if len(scores) == 1:
-        return scores[0]
-    best, _ = largest(frame, scores)
-    odds = [frame.let(frame.dialect.exponential(b.minus(score, best))) for score in scores]
-    return b.plus(best, b.call("LN", b.total(odds)))
 
 
 class Likelihood(Record, frozen=True):
@@ -136,9 +134,7 @@ class LikelihoodOf(Request[Likelihood], frozen=True):
 
     @property
     def first_slots(self) -> list[int]:
-        """Where each category's indicators start in z."""
-        sizes = [1 + self.logits.numbers.width, *(category.size for category in self.logits.categories)]
-        return [int(start) for start in np.cumsum(sizes)[:-1]]
+        return first_slots(self.logits.numbers.width, self.logits.categories)
 
     @property
     def cells(self) -> int:
@@ -241,7 +237,7 @@ class _Queries:
         self.request, self.frame, self.fetch = request, frame, fetch
         dialect, number, logits = frame.dialect, frame.dialect.number, request.logits
         scores, label = scores_of(logits, frame), request.classes.sql(frame)
-        chances = [frame.let(chance) for chance in softmax(frame, scores)]
+        chances = [frame.let(chance) for chance in among(frame, scores).chances]
         factors = [] if request.class_weights is None else [*map(number, request.class_weights)]
         w = dialect.flush(dialect.pick(label, factors)) if factors else b.when(b.is_known(label), number(1))
         if request.weight:
@@ -251,14 +247,14 @@ class _Queries:
         def weighted(value: Sql) -> Sql:
             return frame.let(dialect.flush(b.times(w, dialect.flush(value))))
 
-        self.loss = weighted(b.minus(_log_sum_exp(frame, scores), b.switch(label, scores)))
+        self.loss = weighted(b.minus(log_sum_exp(frame, scores), b.switch(label, scores)))
         self.residuals = [
             weighted(b.minus(b.when(b.equal(label, b.integer(k)), number(1), number(0)), chances[k]))
             for k in range(1, len(scores))
         ]
         self.weights = [weighted(b.times(chances[one], chances[other])) for one, other in request.pairs]
         numbers = zip(logits.numbers.sql(frame), logits.centre, strict=True)
-        self.z = [frame.let(dialect.flush(b.minus(x, number(at)) if at else x)) for x, at in numbers]
+        self.z = [frame.let(dialect.gap(x, at)) for x, at in numbers]
         self.slots = [
             b.plus(b.as_integer(category.sql(frame)), b.integer(start))
             for category, start in zip(logits.categories, request.first_slots, strict=True)

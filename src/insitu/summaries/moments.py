@@ -1,6 +1,8 @@
 """Means and centred cross-products: the sufficient statistics of every linear model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import add
 from typing import Protocol, Self
 
 import numpy as np
@@ -87,12 +89,22 @@ class Moments(Record, frozen=True):
     def __getitem__(self, group: int) -> Self:
         return type(self)(*(getattr(self, name)[group, ...] for name in self.__struct_fields__))
 
+    def pooled(self) -> Self:
+        """All the groups as one."""
+        return reduce(add, map(self.__getitem__, range(len(self.n))))
+
     def take(self, columns: Sequence[int] | Ints) -> Self:
         """Some of the columns, on the same rows, about the double that is nearest to their mean."""
         origin, offset = self.origin[columns], self.offset[columns]
         mean = origin + offset
         scatter = self.scatter.take(columns, 0).take(columns, 1)
         return type(self)(self.seen, self.rows, self.n, mean, (origin - mean) + offset, scatter)
+
+
+def leaving_one_out(folds: Sequence[Moments]) -> Iterator[tuple[Moments, Moments]]:
+    """For each fold: all the others together, and itself."""
+    for held in folds:
+        yield reduce(add, (fold for fold in folds if fold is not held)), held
 
 
 def merged_means(n: Floats, other_n: Floats, one: Centred, other: Centred) -> tuple[Floats, Floats, Floats]:

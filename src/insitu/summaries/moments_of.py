@@ -13,7 +13,7 @@ from insitu.summaries.moment_queries import MomentQueries
 from insitu.summaries.moments import Moments
 from insitu.summaries.request import Block, Fetch, Request, workspace
 from insitu.summaries.shifts import about_the_mean
-from insitu.summaries.terms import Codes
+from insitu.summaries.terms import Codes, first_slots
 from insitu.summaries.vocabulary import Grouping, Term, groups_of, values_of, weights_of
 
 # On narrow tables the compiled loop is twice as fast as BLAS, but only a long scan repays loading Numba.
@@ -49,9 +49,7 @@ class MomentsOf(Request[Moments], frozen=True):
 
     @property
     def first_slots(self) -> list[int]:
-        """Where each category's indicators start in z = [1, numbers, indicators]."""
-        sizes = [1 + self.dense, *(category.size for category in self.categories)]
-        return [int(start) for start in np.cumsum(sizes)[:-1]]
+        return first_slots(self.dense, self.categories)
 
     @property
     def compiled(self) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from insitu.arrays import Floats
 from insitu.sql import build as b
 from insitu.sql.build import Sql
+from insitu.sql.dialects import ORDINARY
 from insitu.sql.frame import Frame
 from insitu.summaries.request import Fetch, as_floats
 
@@ -52,8 +53,7 @@ def shifted(frame: Frame, value: Sql, origin: Floats, group: Sql | None) -> Sql:
     dialect = frame.dialect
     shifts = [dialect.number(shift) for shift in origin]
     shift = dialect.pick(group, shifts) if group and len(shifts) > 1 else shifts[0]
-    # A difference from a number of ordinary size is either 0 or of ordinary size itself.
-    return b.minus(value, shift) if abs(origin).min() > 1e-90 else dialect.flush(b.minus(value, shift))
+    return b.minus(value, shift) if abs(origin).min() > ORDINARY else dialect.flush(b.minus(value, shift))
 
 
 def fetch_grouped(
@@ -61,8 +61,7 @@ def fetch_grouped(
 ) -> Floats:
     """The aggregates as `[key0, key1, ..., aggregate]`, for keys with the given numbers of codes."""
     codes = [code for code, _ in keys]
-    # By position, since a key that is constant would otherwise be read as one.
-    query = frame.select([*codes, *sums], group=[b.integer(i + 1) for i in range(len(keys))], uses=uses)
+    query = frame.select([*codes, *sums], group=b.positions(len(keys)), uses=uses)
     rows = [row for row in fetch(query) if None not in row[: len(keys)]]
     found = as_floats(rows, len(keys) + len(sums))
     if not keys:

@@ -6,11 +6,11 @@ A *term* gives `width` numbers per row, NaN or NULL where missing. A *grouping* 
 
 import sys
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
-from sqlglot import exp
 
 from insitu import limits
 from insitu.arrays import Floats, Ints
@@ -100,36 +100,24 @@ class Forms(Record, frozen=True, tag=True):
         return result + self.constant[:, None]
 
     def sql(self, frame: Frame) -> list[Sql]:
-        dialect, number = frame.dialect, frame.dialect.number
-        inputs = zip(self.numbers.sql(frame), self.centre, strict=True)
-        shifted = [dialect.flush(b.minus(x, number(centre)) if centre else x) for x, centre in inputs]
-        if self.width > 2:
-            shifted = [frame.let(x) for x in shifted]
+        dialect, number, count = frame.dialect, frame.dialect.number, self.numbers.width
+        shifted = [*map(dialect.gap, self.numbers.sql(frame), self.centre)]
         forms = []
-        for weights, constant in zip(self.weights, self.constant, strict=True):
-            terms = [b.times(number(weight), x) for weight, x in zip(weights, shifted, strict=False)]
-            for category, effects in per_category(self.categories, weights[self.numbers.width :]):
+        for terms, weights, constant in zip(
+            frame.inner_products(shifted, self.weights[:, :count]), self.weights, self.constant, strict=True
+        ):
+            for category, effects in per_category(self.categories, weights[count:]):
                 terms.append(dialect.pick(category.sql(frame), [number(effect) for effect in effects]))
             forms.append(b.plus(b.total(terms), number(constant)) if terms else number(constant))
         return forms
+
+
+def first_slots(numbers: int, categories: Sequence[Codes]) -> list[int]:
+    """Where each category's indicators start in z = [1, numbers, indicators]."""
+    return list(accumulate((category.size for category in categories), initial=1 + numbers))[:-1]
 
 
 def per_category(categories: Sequence[Codes], values: Floats) -> list[tuple[Codes, Floats]]:
     """Cut an array whose last axis runs over all the categories' levels."""
     ends = np.cumsum([category.size for category in categories], dtype=int)
     return [(one, values[..., end - one.size : end]) for one, end in zip(categories, ends, strict=True)]
-
-
-def largest(frame: Frame, scores: Sequence[Sql]) -> tuple[Sql, Sql]:
-    """The largest score, and the position of the first that equals it."""
-    scores = [frame.let(score) for score in scores]
-    best = frame.let(b.call("GREATEST", *scores)) if len(scores) > 1 else scores[0]
-    return best, b.case(((score, b.integer(i)) for i, score in enumerate(scores)), subject=best)
-
-
-def softmax(frame: Frame, scores: Sequence[Sql]) -> list[Sql]:
-    """exp(score) / sum(exp(scores)), shifted by the largest so that nothing overflows."""
-    best, _ = largest(frame, scores)
-    odds = [frame.let(frame.dialect.exponential(b.minus(frame.let(score), best))) for score in scores]
-    whole = frame.let(b.total(odds))
-    return [exp.Div(this=part, expression=whole, typed=True) for part in odds]

@@ -46,10 +46,10 @@ class Dataset:
     """The rows that have a class, in all groups together."""
     room: int = 0
     """Bytes of rows that an algorithm may ask to hold: none, unless they are in this process already."""
-    _requests: dict[int, tuple[Design, MomentsOf]] = field(default_factory=dict)
-    """Shared with the copies that groups work on, thousands of which may ask the same."""
     rows_used: int = 0
     rows_dropped: int = 0
+    _requests: dict[int, tuple[Design, MomentsOf]] = field(default_factory=dict)
+    """Shared with the copies that groups work on, thousands of which may ask the same."""
 
     @property
     def scan(self) -> Summarizer:
@@ -109,9 +109,7 @@ class Dataset:
         if self.folds is None:
             return Summary(self.design, self.scan.summarize(request, keep), self.unweighted_rows)
         self.fold_moments = folds = self.scan.summarize(replace(request, by=self.folds), keep)
-        return Summary(
-            self.design, sum((folds[i] for i in range(1, self.folds.size)), folds[0]), self.unweighted_rows
-        )
+        return Summary(self.design, folds.pooled(), self.unweighted_rows)
 
     def _checked(self, summary: Summary) -> Summary:
         """Refuse a summary that has lost most rows, unless leaving out useless columns brings them back."""
@@ -124,7 +122,7 @@ class Dataset:
             name = next(
                 n for n, at in summary.design.positions.items() if not np.isfinite(moments.variance[at]).all()
             )
-            raise DataError(f"{name!r} holds values too large to square. Divide it by a power of ten.")
+            raise too_large(name)
         lost = float(moments.seen - moments.rows)
         if not lost or (lost <= moments.rows and moments.variance.all()):
             return summary
@@ -153,6 +151,10 @@ class Dataset:
             f"{lost:,.0f} of {moments.seen:,.0f} rows have a missing value and would be dropped: {worst}. "
             "Leave those columns out, filter the rows, or impute with missing='mean' (--missing mean)."
         )
+
+
+def too_large(name: str) -> DataError:
+    return DataError(f"{name!r} holds values too large to square. Divide it by a power of ten.")
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Finding the levels of categories, and what else decides whether a column can be one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sqlglot import exp
@@ -8,7 +8,6 @@ from sqlglot import exp
 from insitu.sql import build as b
 from insitu.sql.build import Level, Sql
 from insitu.sql.dialects import DUCKDB
-from insitu.sql.frame import Frame
 from insitu.summaries.shifts import chunks
 from insitu.tables.design import NUMBER, as_kind, level_of
 from insitu.tables.files import spellings
@@ -82,30 +81,37 @@ def census(
 
 
 def _counts(table: Table, names: list[str], weight: Sql | None) -> Sql:
-    """The rows and weight of each value of each column, with the value as text."""
+    """The rows and weight of each value of each column. Only the distinct values become text."""
     dialect = table.engine.dialect
-    frame = Frame(dialect, table.relation)
     values = [level_of(dialect, name, table.schema[name]) for name in names]
-    position, value = b.column("position"), b.column("value")
-    weighed = b.call("SUM", b.column("key0")) if weight else b.count_rows()
+    values = [
+        dialect.bytewise(v) if table.schema[name] == "text" else v
+        for name, v in zip(names, values, strict=True)
+    ]
+    keys = [b.column(f"value{i}") for i in range(len(names))]
+    weighed = b.call("SUM", b.column("weight")) if weight else b.count_rows()
 
-    def tally(place: Sql, stacked: Sql, keys: list[Sql]) -> Sql:
+    def tally(chosen: Sequence[int]) -> exp.Select:
+        rows = table.relation.select(
+            b.aliases({f"value{i}": values[i] for i in chosen} | ({"weight": weight} if weight else {}))
+        )
         outputs = {
-            "position": place,
-            "value": b.as_text(value),
+            "position": b.case((b.is_known(keys[i]), b.integer(i)) for i in chosen),
+            "value": b.call("COALESCE", *(b.as_text(keys[i]) for i in chosen), exp.Null()),
             "rows": b.count_rows(),
             "n": b.double(weighed),
         }
-        return b.select([b.alias(v, name) for name, v in outputs.items()], stacked, b.is_known(value), keys)
-
-    beside = [weight] if weight else []
-    if dialect.columnar or len(names) == 1:
-        # Each column is grouped in its own type, and only the distinct values become text.
-        return b.union_all(
-            [tally(b.integer(i), frame.stacked([v], beside), [value]) for i, v in enumerate(values)]
+        query = b.select(b.aliases(outputs), rows)
+        sets = exp.GroupingSets(expressions=[exp.Tuple(expressions=[keys[i]]) for i in chosen])
+        query.set(
+            "group",
+            exp.Group(grouping_sets=[sets]) if chosen[1:] else exp.Group(expressions=[keys[chosen[0]]]),
         )
-    texts = [exp.Collate(this=b.as_text(v), expression=b.identifier("C")) for v in values]
-    return tally(position, frame.stacked(texts, beside), [position, value])
+        return b.select([exp.Star()], query, b.is_known(b.column("value")))
+
+    if dialect.columnar:
+        return b.union_all([tally([i]) for i in range(len(names))])
+    return tally(range(len(names)))
 
 
 def _report(counts: Sql, wanted: list[tuple[int, bool]], table: Table, has_text: bool) -> Sql:

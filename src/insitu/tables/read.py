@@ -4,8 +4,6 @@ import os
 from pathlib import Path
 from typing import Any, Unpack
 
-from sqlglot import exp
-
 from insitu.engines.duckdb import DuckDBEngine
 from insitu.engines.engine import Engine
 from insitu.errors import ParameterError, needing_extra
@@ -59,7 +57,7 @@ def read_into(
         else:
             name = name or "data"
             engine.connection.register(name, _rescannable(source))
-    return Table(engine, Relation(exp.Table(this=b.identifier(name))), notes)
+    return Table(engine, Relation(b.table(name)), notes)
 
 
 def _rescannable(source: Any) -> Any:

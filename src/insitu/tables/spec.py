@@ -90,5 +90,10 @@ class Needs:
     """Whether rows with missing values must be dropped or imputed."""
 
 
+def split_names(text: str) -> list[str]:
+    """A list with commas, from a command line or a form."""
+    return [name for part in text.split(",") if (name := part.strip())]
+
+
 def names(given: Names) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(dict.fromkeys(given))

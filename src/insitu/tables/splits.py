@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from sqlglot import exp
-
 from insitu.errors import ParameterError
 from insitu.sql import build as b
 from insitu.sql.build import Sql
@@ -93,4 +91,4 @@ def _parts(table: Table, relation: Relation, held_out: Sql) -> tuple[Table, Tabl
         rows = Table(table.engine, relation.where(table.engine.render(condition)), table.notes)
         return rows if relation is table.relation else rows.select(*table.columns)
 
-    return part(exp.Not(this=exp.Paren(this=held_out))), part(held_out)
+    return part(b.negated(held_out)), part(held_out)

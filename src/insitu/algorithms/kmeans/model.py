@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from msgspec import Meta
@@ -15,19 +15,22 @@ from insitu.algorithms.kmeans.clustering import Clustering
 from insitu.algorithms.kmeans.lloyd import Lloyd, together
 from insitu.algorithms.kmeans.seeding import best_seeds, dissect, too_few_points
 from insitu.algorithms.matrix import Matrix
-from insitu.algorithms.metrics import Distortion
+from insitu.algorithms.metrics import Distortion, row_counts
 from insitu.algorithms.model import Fit, Model
 from insitu.algorithms.parameters import Count, Seed, Size, doc
-from insitu.algorithms.predictor import Wanted
+from insitu.algorithms.predictor import Source, Wanted
+from insitu.algorithms.projection import oriented
 from insitu.arrays import Floats
 from insitu.errors import DataError, ParameterError, listing
 from insitu.placement.workload import Shape, Workload
 from insitu.reports.blocks import Grid, Section
-from insitu.sql import build as b
 from insitu.sql.build import Sql
 from insitu.sql.frame import Frame
+from insitu.summaries.clusters.clusters_of import ClustersOf
 from insitu.summaries.clusters.nearest import Batch, Nearest, Space
 from insitu.summaries.moments import Moments
+from insitu.summaries.profile import ProfileOf
+from insitu.summaries.terms import Inputs
 from insitu.tables.dataset import Dataset
 from insitu.tables.spec import Needs
 
@@ -240,12 +243,22 @@ class KMeans(Model[Clustering]):
         nearest = self.result_.nearest
         if not wanted.errors:
             return {"prediction": nearest.code(frame)}
-        squared = b.total([b.times(gap, gap) for gap in nearest.gaps(frame)])
-        return {"prediction": frame.let(nearest.code(frame)), "squared_error": squared}
+        return {"prediction": frame.let(nearest.code(frame)), "squared_error": nearest.squared_error(frame)}
 
     @property
     def _metrics(self) -> Distortion:
         return Distortion("inertia")
+
+    def _measure(self, source: Source, weight: Sql | None) -> dict[str, Any]:
+        """One of Lloyd's passes, which a kernel takes several times faster than the scoring query would."""
+        assert source.table
+        nearest, inputs = self.result_.nearest, self._scoring_inputs(source)
+        source.frame.inputs = [*inputs, weight] if weight else inputs
+        requests = ClustersOf(nearest, Inputs((len(inputs),)) if weight else None, "spread"), ProfileOf(())
+        with source.table.engine.scan(source.frame) as scan:
+            found, every = scan.summarize_all(requests)
+        counts = row_counts(found.rows.sum(), every.rows)
+        return counts | self._metrics.of(float(found.n.sum()), float(found.squares.sum()))
 
     def table(self) -> Grid:
         return report.centres(self.result_, self.feature_names_)
@@ -264,8 +277,5 @@ def _first_axes(scatter: Floats) -> tuple[Floats, Floats]:
     """The first two principal axes, and their shares of the variance."""
     squares, vectors = np.linalg.eigh(scatter)
     lacking = (0, max(2 - len(squares), 0))
-    axes = vectors.T[::-1][:2]
-    axes = axes * np.sign(axes[np.arange(len(axes)), abs(axes).round(9).argmax(axis=1)])[:, None]
-    return np.pad(axes, [lacking, (0, 0)]), np.pad(squares[::-1][:2].clip(0), lacking) / (
-        squares.sum() or 1.0
-    )
+    axes, shares = oriented(vectors.T[::-1][:2]), squares[::-1][:2].clip(0) / (squares.sum() or 1.0)
+    return np.pad(axes, [lacking, (0, 0)]), np.pad(shares, lacking)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from insitu.algorithms.kmeans.clustering import Clustering
-from insitu.arrays import Floats
+from insitu.arrays import Floats, leading
 from insitu.reports import charts
 from insitu.reports.blocks import Cell, Chart, Facts, Grid, Note, Section, show
 
@@ -100,8 +100,8 @@ def _map(fit: Clustering, mean: Floats) -> charts.Spec:
 
 def _heatmap(fit: Clustering, names: Sequence[str], standing: Floats) -> charts.Spec:
     """Of many clusters, the largest; of many columns, those that differ most between them."""
-    clusters = np.sort(np.argsort(-fit.cells.n, kind="stable")[:CHARTED_CLUSTERS])
-    columns = np.sort(np.argsort(-(fit.cells.n @ standing**2), kind="stable")[:CHARTED_COLUMNS])
+    clusters = leading(fit.cells.n, CHARTED_CLUSTERS)
+    columns = leading(fit.cells.n @ standing**2, CHARTED_COLUMNS)
     cells = standing[np.ix_(clusters, columns)].T
     return charts.heatmap(
         [names[j] for j in columns], [str(i) for i in clusters], cells, (None, "cluster"), ".1f"

@@ -11,21 +11,20 @@ from insitu import limits
 from insitu.algorithms.classifier import Classifier, ClassWeight, check_has_two_classes, class_weights
 from insitu.algorithms.logistic.training import Training
 from insitu.algorithms.matrix import Matrix, coding_notes
-from insitu.algorithms.parameters import Count, Size, doc
+from insitu.algorithms.parameters import Count, Size, check_level, doc
 from insitu.arrays import Floats
-from insitu.errors import ParameterError, listing
+from insitu.errors import listing
 from insitu.placement.workload import Shape, Workload
 from insitu.records import Record, require
 from insitu.reports import charts
 from insitu.reports.blocks import Cell, Chart, Facts, Grid, Note, Section, p_value, show
 from insitu.sql.build import Sql
 from insitu.sql.frame import Frame
-from insitu.summaries.logistic import scores_of
-from insitu.summaries.terms import Forms, largest, softmax
+from insitu.summaries.logistic import Predicted
+from insitu.summaries.terms import Forms
 from insitu.tables.dataset import Dataset
 from insitu.tables.spec import Needs
 
-CHARTED = 40
 # A coefficient takes part in a separation if the last step moved it by this share of the most that it moved any.
 ESCAPING = 1e-4
 # Or if the separation leaves its effect on the log odds with a standard error this large.
@@ -142,8 +141,7 @@ class LogisticRegression(Classifier[Logits]):
         limits.check(terms * (len(design.classes.levels) - 1), limits.FEATURES, "coefficients", remedy)
 
     def _classify(self, frame: Frame) -> tuple[Sql, Sequence[Sql]]:
-        scores = scores_of(self.result_.forms, frame)
-        return largest(frame, scores)[1], softmax(frame, scores)
+        return Predicted(self.result_.forms).choice(frame)
 
     def _per_class(self, values: Floats, first: float) -> Floats:
         """As in scikit-learn: one row for two classes, and otherwise one for each."""
@@ -180,8 +178,7 @@ class LogisticRegression(Classifier[Logits]):
 
     def confidence_intervals(self, level: float = 0.95) -> Floats:
         """Wald's lower and upper limit of each coefficient, on the last axis."""
-        if not 0 < level < 1:
-            raise ParameterError(f"level must be between 0 and 1, not {level!r}.")
+        check_level(level)
         return self._per_class(self._inference(level)[:, 1:, 4:], np.nan)
 
     @property
@@ -281,26 +278,19 @@ class LogisticRegression(Classifier[Logits]):
 
     def _notes(self) -> list[str]:
         fit = self.result_
-        notes = coding_notes(self.design_, fit.features, fit.redundant, fit.spread)
-        if self.alpha:
-            notes.append(
-                "A penalty biases the estimates on purpose, so there are no standard errors or tests."
-            )
-        elif self.class_weight is not None:
+        notes = coding_notes(self.design_, fit.features, fit.redundant, fit.spread, self.alpha)
+        if not self.alpha and self.class_weight is not None:
             notes.append(
                 "The likelihood and the standard errors count a class's weight as copies of its rows."
             )
         return notes
 
     def _effects_chart(self) -> charts.Spec:
-        """The coefficients on one scale; of very many, the largest."""
+        """The coefficients on one scale."""
         labels, features = self.design_.classes.labels[1:], self.feature_names_
         names = [f"{label}: {name}" if len(labels) > 1 else name for label in labels for name in features]
         effects = (self._inference()[:, 1:, [0, 4, 5]] * self.result_.spread[:, None]).reshape(-1, 3)
-        shown = np.sort(np.argsort(-abs(effects[:, 0]), kind="stable")[:CHARTED])
-        middle, low, high = effects[shown].T
-        title = "change in the log odds" + (", with its 95% interval" if np.isfinite(low).any() else "")
-        return charts.intervals([names[j] for j in shown], middle, low, high, title)
+        return charts.intervals(names, effects, "change in the log odds")
 
     def _roc_chart(self) -> charts.Spec:
         labels = self.design_.classes.labels

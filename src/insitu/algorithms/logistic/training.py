@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from insitu.algorithms.logistic.newton import Point, Problem, Solution
 from insitu.algorithms.matrix import Matrix
-from insitu.arrays import Floats
+from insitu.arrays import Floats, leading
 from insitu.summaries.counts import CountsOf
 from insitu.summaries.logistic import Band, LikelihoodOf, Predicted
 from insitu.summaries.terms import Forms
@@ -111,9 +111,7 @@ class Training:
     def ranking(self, coef: Floats) -> tuple[Floats, dict[int, Floats]]:
         """The confusion matrix; and for the commonest classes, points of the ROC curve against the rest."""
         data, logits, count = self.data, self._logits(coef), len(self.shares)
-        ranked = (
-            [1] if count == 2 else sorted(np.argsort(-self.shares, kind="stable")[:RANKED_CLASSES].tolist())
-        )
+        ranked = [1] if count == 2 else leading(self.shares, RANKED_CLASSES).tolist()
         every, covariance = np.pad(coef, [(1, 0), (0, 0)]), self.matrix.moments.scatter / self.matrix.n
 
         def band(k: int) -> Band:

@@ -11,7 +11,7 @@ from insitu.algorithms.ssvs.loops import SLOTS, Record, Tally
 from insitu.algorithms.ssvs.posterior import CHAINS, LARGEST_GAP, TOLERANCE, Convergence, Schedule, resample
 from insitu.algorithms.ssvs.problem import Problem
 from insitu.arrays import Bools, Floats, Ints
-from insitu.engines.arrow import cores
+from insitu.threads import cores
 
 _BATCHES = 16
 # Chains this far apart have not all found the posterior, so what they drew is only more warm-up.

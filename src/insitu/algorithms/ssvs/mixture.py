@@ -46,8 +46,9 @@ class Scratch(NamedTuple):
 
 
 def sample_mixture(problem: Problem, prior: MixturePrior, schedule: Schedule) -> Posterior:
-    # The chains already fill the cores.
-    with threadpool_limits(1, "blas") if problem.n_columns > 64 else nullcontext():
+    with (
+        threadpool_limits(1, "blas") if problem.n_columns > 64 else nullcontext()
+    ):  # SciPy's too, which Numba calls
         draws, convergence = run_chains(BlockedGibbs(problem, prior), schedule)
     inclusion, mean = np.where(problem.forced, 1.0, draws.inclusion), draws.mean
     weights = draws.state_times

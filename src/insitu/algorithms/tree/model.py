@@ -205,6 +205,10 @@ class DecisionTree(Classifier[Fitted]):
     def _classify(self, frame: Frame) -> tuple[Sql, Iterable[Sql]]:
         return self._reached(frame, self._predicted), self._probabilities(frame)
 
+    @property
+    def _has_few_scores(self) -> bool:
+        return True
+
     def _probabilities(self, frame: Frame) -> Iterator[Sql]:
         """With many classes most chances are 0, so runs of leaves are searched in place of a list of them all."""
         dialect, leaf = frame.dialect, self._leaf(frame)

@@ -47,16 +47,6 @@ class Tree:
     def children(self, node: int) -> list[int]:
         return sorted(set(self.child[self.steps(node)].tolist()))
 
-    def path(self, node: int) -> list[tuple[int, int]]:
-        """The column and code of each test from the root, in a tree with one branch per value."""
-        tests = []
-        while node:
-            steps = self.steps(self.parent[node])
-            step = np.argmax((self.child[steps] == node) & self.seen[steps])
-            node = int(self.parent[node])
-            tests.append((int(self.column[node]), int(self.end[steps][step])))
-        return tests[::-1]
-
     def split(self, nodes: Ints, columns: Ints, steps: Ints, counts: Floats) -> None:
         """Give leaves their columns and steps, as `partition.lay_out` lays them out, and the children their counts."""
         owner, end, following, child, seen = steps.T

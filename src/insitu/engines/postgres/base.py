@@ -18,18 +18,8 @@ from insitu.sql.dialects import POSTGRES
 from insitu.sql.frame import Frame
 from insitu.sql.relation import Kind, Relation, Schema
 
-BOOL, INT8, INT2, INT4, TEXT, FLOAT4, FLOAT8, VARCHAR, NUMERIC, UUID = (
-    16,
-    20,
-    21,
-    23,
-    25,
-    700,
-    701,
-    1043,
-    1700,
-    2950,
-)
+BOOL, INT8, INT2, INT4, TEXT = 16, 20, 21, 23, 25
+FLOAT4, FLOAT8, VARCHAR, NUMERIC, UUID = 700, 701, 1043, 1700, 2950
 DATE, TIMESTAMP, TIMESTAMPTZ = 1082, 1114, 1184
 
 _KINDS: dict[int, Kind] = {

@@ -20,6 +20,7 @@ from insitu.records import to_json
 from insitu.sql import build as b
 from insitu.sql.frame import Frame
 from insitu.sql.relation import Relation
+from insitu.sql.settings import local_settings
 from insitu.summaries.lane import Requests, merged
 from insitu.summaries.wire import read_summaries
 
@@ -39,7 +40,7 @@ SELECT max(pg_relation_size(c.oid)) / current_setting('block_size')::int, count(
 FROM tree JOIN pg_class c USING (oid) LEFT JOIN pg_am a ON a.oid = c.relam"""
 _FEED = "SELECT sum(insitu.feed(({block}))) FROM generate_series({first}, {last}, {step}) AS insitu_pages(insitu_page)"
 _PAGES = "ctid >= format('(%s,0)', insitu_page)::tid AND ctid < format('(%s,0)', insitu_page + {step})::tid"
-_OTHER_SCANS = ("enable_seqscan", "enable_indexscan", "enable_bitmapscan")
+_ONLY_PAGE_RANGES = dict.fromkeys(("enable_seqscan", "enable_indexscan", "enable_bitmapscan"), "off")
 
 
 @contextmanager
@@ -76,9 +77,8 @@ class _BlockScan(Scan):
         super().__init__(frame, sessions[0].fetch)
         self.sessions, self.pages, self.step = sessions, pages, step
         self.name, self.has_kept = os.urandom(8).hex(), False
-        nan = frame.dialect.number(math.nan)
         # Without NULLs, an array's stored form is a short header and then the bare doubles.
-        self.row = exp.Array(expressions=[b.call("COALESCE", b.double(value), nan) for value in frame.inputs])
+        self.row = exp.Array(expressions=frame.packed())
         self.done = [0.0] * len(sessions)
 
     def _evaluate(self, requests: Requests, keep: bool) -> list[Any]:
@@ -125,26 +125,15 @@ class _BlockScan(Scan):
         length = math.ceil(self.pages / step / len(self.sessions)) * step
         firsts = range(index * length, (index + 1) * length, STATEMENT_PAGES // BLOCK_PAGES * step)
         # Any other plan would read the whole table once for every few pages.
-        before = session.fetch(
-            b.select(b.alias(b.call("CURRENT_SETTING", b.text(name)), name) for name in _OTHER_SCANS)
-        )[0]
-        _configure(session, ["off"] * len(_OTHER_SCANS))
-        for first in firsts:
-            last = min(first + firsts.step, firsts.stop) - 1
-            session.query(
-                _FEED, block=block, first=b.integer(first), last=b.integer(last), step=b.integer(step)
-            )
-            self.done[index] = (last + 1 - firsts.start) / length
-            if len(self.sessions) == 1:
-                self.report(self.done[0])
-        _configure(session, before)
-
-
-def _configure(session: PostgresEngine, values: Any) -> None:
-    settings = zip(_OTHER_SCANS, values, strict=True)
-    session.fetch(
-        b.select(b.call("pg_catalog.set_config", b.text(n), b.text(v), exp.true()) for n, v in settings)
-    )
+        with local_settings(session.fetch, _ONLY_PAGE_RANGES):
+            for first in firsts:
+                last = min(first + firsts.step, firsts.stop) - 1
+                session.query(
+                    _FEED, block=block, first=b.integer(first), last=b.integer(last), step=b.integer(step)
+                )
+                self.done[index] = (last + 1 - firsts.start) / length
+                if len(self.sessions) == 1:
+                    self.report(self.done[0])
 
 
 def _packed(array: b.Sql) -> b.Sql:

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import selectors
 import socket
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -12,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.pq import TransactionStatus
+from psycopg.pq import ExecStatus, TransactionStatus
 from sqlglot import exp
 
-from insitu import limits
+from insitu import limits, progress
 from insitu.engines.engine import Result, Sharing
 from insitu.engines.postgres.base import PostgresEngine
 from insitu.errors import EngineError, InsituError, ParameterError
@@ -39,6 +40,7 @@ WHERE n.nspname = 'insitu' AND p.proname = 'version' AND l.lanname = 'plpython3u
   AND (SELECT rolsuper FROM pg_roles WHERE oid = n.nspowner)"""
 # How long a fit waits for an extra session, which a full pool may never give.
 JOIN_SECONDS = 2
+CHUNK_BYTES = 2 << 20
 
 
 class ClientEngine(PostgresEngine):
@@ -162,18 +164,39 @@ class ClientEngine(PostgresEngine):
         return export_inputs(self, frame)
 
     @contextmanager
-    def copying(self, sql: str, options: str) -> Iterator[Iterator[Any]]:
-        """The rows of `COPY ... TO STDOUT`, one message each."""
-
-        def counted(rows: Any) -> Iterator[Any]:
-            for row in rows:
-                self._received += len(row) + 5
-                yield row
-
+    def copying(self, sql: str, options: str) -> Iterator[Iterator[bytes]]:
+        """The output of `COPY ... TO STDOUT`, in chunks of whole rows."""
         with self.transaction(read_only=True), self.translated():
             self._cursor("SET LOCAL DateStyle = ISO")
-            with self.connection.cursor().copy(f"COPY ({sql}\n) TO STDOUT ({options})".encode()) as rows:
-                yield counted(rows)
+            with self.connection.cursor().copy(f"COPY ({sql}\n) TO STDOUT ({options})".encode()):
+                yield self._copied()
+
+    def _copied(self) -> Iterator[bytes]:
+        """Straight from libpq, since psycopg's own iterator takes 4 µs a row."""
+        line, size = self.connection.pgconn, 0
+        while size >= 0:
+            chunk, rows = bytearray(), 0
+            while size >= 0 and len(chunk) < CHUNK_BYTES:
+                size, row = line.get_copy_data(1)
+                if size > 0:
+                    chunk += row
+                    rows += 1
+                elif not size:
+                    self._wait()
+            self._received += len(chunk) + 5 * rows
+            progress.report("Copying rows")
+            if chunk:
+                yield bytes(chunk)
+        for result in list(iter(line.get_result, None)):
+            if result.status != ExecStatus.COMMAND_OK:
+                raise psycopg.errors.error_from_result(result)
+
+    def _wait(self) -> None:
+        with selectors.DefaultSelector() as selector:
+            selector.register(self.connection.fileno(), selectors.EVENT_READ)
+            while not selector.select(0.1):
+                progress.report("Copying rows")
+        self.connection.pgconn.consume_input()
 
     def feed_rows(self, query: Sql) -> None:
         self.query("DECLARE insitu_rows NO SCROLL CURSOR FOR {rows}", rows=query)

@@ -1,25 +1,20 @@
 """Rows out of PostgreSQL as Arrow, by COPY on the session's own connection and in its own snapshot."""
 
-import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from insitu import progress
 from insitu.engines.postgres import base
-from insitu.sql import build as b
 from insitu.sql.frame import Frame
 from insitu.sql.relation import Relation
 
 if TYPE_CHECKING:
     from insitu.engines.postgres.client import ClientEngine
 
-BATCH_ROWS = 16_384
 BINARY_HEADER = 19
 
 _TYPES = {
@@ -57,22 +52,19 @@ def export_rows(engine: "ClientEngine", sql: str) -> Iterator[pa.RecordBatchRead
         parsed = csv.read_csv(pa.py_buffer(chunk), reading, parsing, converting)
         return list(parsed.rename_columns(schema.names).to_batches())
 
-    with engine.copying(sql, "FORMAT csv") as rows:
-        yield pa.RecordBatchReader.from_batches(
-            schema, (batch for chunk in _chunks(rows) for batch in parse(chunk))
-        )
+    with engine.copying(sql, "FORMAT csv") as chunks:
+        yield pa.RecordBatchReader.from_batches(schema, (batch for chunk in chunks for batch in parse(chunk)))
 
 
 @contextmanager
 def export_inputs(engine: "ClientEngine", frame: Frame) -> Iterator[pa.RecordBatchReader]:
     """With NaN for NULL, every row of a binary COPY has the same length, so NumPy reads it as it is."""
-    nan, width = frame.dialect.number(math.nan), len(frame.inputs)
-    query = frame.relation.select(b.call("COALESCE", b.double(value), nan) for value in frame.inputs)
+    query, width = frame.relation.select(frame.packed()), len(frame.inputs)
     schema = pa.schema([(f"input{i}", pa.float64()) for i in range(width)])
     layout = np.dtype([("fields", ">i2"), ("cells", [("length", ">i4"), ("value", ">f8")], (width,))])
 
-    def parse(rows: Iterable[Any]) -> Iterator[pa.RecordBatch]:
-        for index, chunk in enumerate(_chunks(rows)):
+    def parse(chunks: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
+        for index, chunk in enumerate(chunks):
             start = 0 if index else BINARY_HEADER
             cells = np.frombuffer(chunk, layout, (len(chunk) - start) // layout.itemsize, start)["cells"]
             columns = np.ascontiguousarray(cells["value"].T, dtype=float)
@@ -80,15 +72,8 @@ def export_inputs(engine: "ClientEngine", frame: Frame) -> Iterator[pa.RecordBat
                 [pa.array(column, mask=np.isnan(column)) for column in columns], schema=schema
             )
 
-    with engine.copying(engine.render(query), "FORMAT binary") as rows:
-        yield pa.RecordBatchReader.from_batches(schema, parse(rows))
-
-
-def _chunks(rows: Iterable[Any]) -> Iterator[bytes]:
-    rows = iter(rows)
-    while chunk := b"".join(islice(rows, BATCH_ROWS)):
-        progress.report("Copying rows")
-        yield chunk
+    with engine.copying(engine.render(query), "FORMAT binary") as chunks:
+        yield pa.RecordBatchReader.from_batches(schema, parse(chunks))
 
 
 def _arrow_type(column: Any) -> pa.DataType:

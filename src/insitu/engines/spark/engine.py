@@ -70,9 +70,7 @@ class SparkEngine(Engine):
                 )
             if source.isStreaming:
                 raise ParameterError("A streaming DataFrame has no end. Use foreachBatch with model.update.")
-            table = exp.Table(
-                this=b.identifier(name or _views.get(source) or VIEW_PREFIX + os.urandom(6).hex())
-            )
+            table = b.table(name or _views.get(source) or VIEW_PREFIX + os.urandom(6).hex())
             if name or source not in _views:
                 # Dropping a view drops its plan from Spark's cache, so it must not be the user's very plan.
                 source.where("true").createOrReplaceTempView(self.render(table))

@@ -1,6 +1,5 @@
 """Passes over a frame: the kernels on the executors, and a tree of merges between them and the driver."""
 
-import math
 import os
 from contextlib import suppress
 from functools import partial
@@ -32,8 +31,7 @@ class SparkScan(Scan):
         self.session, self.budget = session, budget
         self.name, self.width = os.urandom(8).hex(), len(frame.inputs)
         # Spark writes Arrow a value at a time, and does it half again as fast to one column as to many.
-        nan = frame.dialect.number(math.nan)
-        row = exp.Array(expressions=[b.call("COALESCE", b.double(value), nan) for value in frame.inputs])
+        row = exp.Array(expressions=frame.packed())
         with session.running():
             self.rows = session.spark.sql(frame.dialect.render(frame.select([b.alias(row, "row")])))
             self.partitions = session.partitions(self.rows)

@@ -21,6 +21,7 @@ from insitu.service.parts import Service
 from insitu.service.schemas import explained
 from insitu.service.settings import SESSION_SECONDS, address
 from insitu.service.store import User
+from insitu.tables.spec import split_names
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -78,7 +79,7 @@ class Visit:
 
     def listed(self, name: str) -> list[str]:
         """A field that holds a list with commas."""
-        return [part.strip() for text in self.texts(name) for part in text.split(",") if part.strip()]
+        return split_names(",".join(self.texts(name)))
 
     def sent(self, model: type[M], **given: Any) -> M:
         """The form as one of the API's requests. An empty field is one that was left out."""

@@ -10,6 +10,7 @@ from insitu.arrays import Floats
 from insitu.records import Record, require
 from insitu.sql import build as b
 from insitu.sql.build import Sql
+from insitu.sql.dialects import ORDINARY
 from insitu.sql.frame import Frame
 from insitu.summaries.terms import Inputs
 
@@ -37,14 +38,15 @@ class Space(Record, frozen=True):
         return np.subtract(self.numbers.values(block), self.origin[:, None]) * self.stretch[:, None]
 
     def sql(self, frame: Frame) -> list[Sql]:
+        return [frame.let(z) for z in self.coordinates(frame)]
+
+    def coordinates(self, frame: Frame) -> list[Sql]:
         dialect, coordinates = frame.dialect, []
         for x, origin, stretch in zip(self.numbers.sql(frame), self.origin, self.stretch, strict=True):
-            # A difference from an ordinary number is 0 or at least its last digit, so it cannot underflow.
-            is_safe = abs(origin) * min(stretch, 1) > 1e-100
-            z = b.minus(x, dialect.number(origin))
+            z = dialect.gap(x, origin)
             if stretch != 1:
-                z = b.times(z if is_safe else dialect.flush(z), dialect.number(stretch))
-            coordinates.append(frame.let(z if is_safe else dialect.flush(z)))
+                z = b.times(z, dialect.number(stretch))
+            coordinates.append(z if stretch == 1 or abs(origin) * stretch > ORDINARY else dialect.flush(z))
         return coordinates
 
 
@@ -64,13 +66,23 @@ class Nearest(Record, frozen=True):
 
     def code(self, frame: Frame) -> Sql:
         """The nearest centre's number, or NULL for an incomplete row."""
-        costs = self.squared_distances(frame) if self._is_crowded() else self._ranks(frame)
-        least = frame.dialect.finite(b.call("LEAST", *costs) if len(costs) > 1 else costs[0])
+        is_exact = self._takes_vectors(frame) or self._is_crowded()
+        costs = self.squared_distances(frame) if is_exact else self._ranks(frame)
+        least = _least(frame, costs)
         # Only PostgreSQL computes the subject of a CASE once, and there a further stage is dear.
         least = frame.let(least) if frame.dialect.columnar else least
         return b.case(((cost, b.integer(i)) for i, cost in enumerate(costs)), subject=least)
 
+    def squared_error(self, frame: Frame) -> Sql:
+        """The squared distance to the nearest centre."""
+        if self._takes_vectors(frame):
+            return _least(frame, self.squared_distances(frame))
+        return b.total([b.times(gap, gap) for gap in self.gaps(frame)])
+
     def squared_distances(self, frame: Frame) -> list[Sql]:
+        if self._takes_vectors(frame):
+            distances = frame.on_vectors("LIST_DISTANCE", self.space.coordinates(frame), self.centres)
+            return [frame.let(b.times(distance, distance)) for distance in map(frame.let, distances)]
         z, number = self.space.sql(frame), frame.dialect.number
         gaps = ([b.minus(x, number(c)) for x, c in zip(z, centre, strict=True)] for centre in self._flushed())
         return [frame.let(b.total([b.times(gap, gap) for gap in own])) for own in gaps]
@@ -91,6 +103,9 @@ class Nearest(Record, frozen=True):
         # The first is 0, but must be missing when the others are.
         return [b.minus(ranks[0], ranks[0]), *ranks][: self.size]
 
+    def _takes_vectors(self, frame: Frame) -> bool:
+        return frame.takes_vectors(self.space.numbers.width, self.size)
+
     def _is_crowded(self) -> bool:
         lengths = (self.centres**2).sum(axis=1)
         both = lengths[:, None] + lengths
@@ -99,6 +114,10 @@ class Nearest(Record, frozen=True):
 
     def _flushed(self) -> Floats:
         return np.where(abs(self.centres) < NEGLIGIBLE, 0, self.centres)
+
+
+def _least(frame: Frame, costs: list[Sql]) -> Sql:
+    return frame.dialect.finite(b.call("LEAST", *costs) if len(costs) > 1 else costs[0])
 
 
 class Batch(Record, frozen=True):

@@ -53,8 +53,7 @@ class CombinationsOf(Request[Combinations], frozen=True):
     def query(self, frame: Frame, fetch: Fetch) -> Combinations:
         keys = [*self.numbers.sql(frame), *(one.sql(frame) for one in (*self.categories, self.classes))]
         weight = b.call("SUM", self.weight.sql(frame)[0]) if self.weight else b.count_rows()
-        positions = [b.integer(i + 1) for i in range(len(keys))]
-        rows = fetch(frame.select([*keys, weight], where=b.is_known(keys[-1]), group=positions))
+        rows = fetch(frame.select([*keys, weight], where=b.is_known(keys[-1]), group=b.positions(len(keys))))
         return Combinations(np.array(rows, float).reshape(-1, self.width).T)
 
 

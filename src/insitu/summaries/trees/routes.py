@@ -156,4 +156,4 @@ class _Writer:
                     for low, high in ranges
                 ]
             )
-        return exp.Not(this=b.call("COALESCE", test, exp.false())) if negated else test
+        return b.negated(b.call("COALESCE", test, exp.false())) if negated else test

@@ -5,21 +5,18 @@ of them. The shift is the least that leaves at most `most` cells, and 0 leaves e
 a greater shift are unions of these, so the histogram does not depend on how the rows were ordered or divided.
 """
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from typing import Annotated, Any, Self
 
 import numpy as np
 from msgspec import Meta
-from sqlglot import exp
 
 from insitu import limits
 from insitu.arrays import Floats, Ints
 from insitu.records import Record, require
 from insitu.sql import build as b
 from insitu.sql.build import Sql
-from insitu.sql.dialects import Dialect, Postgres
 from insitu.sql.frame import Frame
+from insitu.sql.settings import local_settings
 from insitu.summaries.columns import addresses
 from insitu.summaries.request import Block, Fetch, Request, as_floats
 from insitu.summaries.shifts import chunks
@@ -32,7 +29,6 @@ FIRST_SHIFT = 45
 # Past this, multiplying by 2^52 could overflow.
 LARGEST_ROUNDED = 1e290
 COLUMNS_A_QUERY = 50
-HASHING = {"enable_sort": "off", "work_mem": "32MB"}
 # No finite double has these bits, whatever the shift.
 VACANT = np.uint64(2**64 - 1)
 FIRST_CELLS = 4_096
@@ -97,7 +93,8 @@ class SpreadsOf(Request[Spreads], frozen=True):
         shifts, found = dict.fromkeys(range(self.numbers.width), FIRST_SHIFT), {}
         while shifts:
             for some in chunks(list(shifts), COLUMNS_A_QUERY):
-                with _hashing(frame.dialect, fetch):
+                # PostgreSQL cannot foresee how few cells there are, and would sort every value on disk.
+                with local_settings(fetch, frame.dialect.hashing):
                     rows = as_floats(fetch(self._cells(frame, {j: shifts[j] for j in some})), 4)
                 for position, j in enumerate(some):
                     low, high, weights = (rows[rows[:, 0] == position, 1:] + 0.0).T
@@ -132,26 +129,6 @@ class SpreadsOf(Request[Spreads], frozen=True):
             b.all_of([b.is_known(b.column("key0")), dialect.is_finite(x)]),
             [position, rounded, side],
         )
-
-
-@contextmanager
-def _hashing(dialect: Dialect, fetch: Fetch) -> Iterator[None]:
-    """PostgreSQL cannot foresee how few cells there are, and would sort every value on disk to find them."""
-    if not isinstance(dialect, Postgres):
-        yield
-        return
-
-    def configure(values: Iterable[str]) -> None:
-        pairs = zip(HASHING, values, strict=True)
-        fetch(
-            b.select(b.call("SET_CONFIG", b.text(name), b.text(value), exp.true()) for name, value in pairs)
-        )
-
-    before = fetch(b.select(b.call("CURRENT_SETTING", b.text(name)) for name in HASHING))[0]
-    configure(HASHING.values())
-    yield
-    # After an error, the end of the transaction restores them.
-    configure(before)
 
 
 def _bits(values: Floats) -> Any:

@@ -11,9 +11,10 @@ import duckdb
 from sqlglot import exp
 
 from insitu.errors import ParameterError, listing
+from insitu.sql import build as b
 from insitu.tables.files import unpack
 from insitu.tables.files.delimited import load_delimited
-from insitu.tables.files.job import Job, table_named
+from insitu.tables.files.job import Job
 from insitu.tables.files.options import OPTION_HELP, ReadOptions, checked
 from insitu.tables.files.typed import load_json, load_parquet
 
@@ -36,7 +37,7 @@ def load(
     with ExitStack() as cleanup:
         job = Job(connection, file.name or str(file), checked(options), cleanup)
         try:
-            _load(job, file, table_named(name))
+            _load(job, file, b.table(name))
         except OSError as error:
             raise job.error(f"{error.strerror or error}.") from None
         except duckdb.InterruptException:

@@ -111,11 +111,7 @@ def _misfits(table: Sql, cells: Sequence[Sql], spelling: Spelling) -> Sql:
     )
     is_missing = spellings.sql_matches(f"{MISSING}|", cell)
     stray, marker = b.when(is_missing, exp.Null(), cell), b.when(is_missing, cell)
-    unfit = (
-        b.is_known(cell)
-        if spelling is spellings.EMPTY
-        else exp.Not(this=exp.Paren(this=spelling.sql_fits(cell)))
-    )
+    unfit = b.is_known(cell) if spelling is spellings.EMPTY else b.negated(spelling.sql_fits(cell))
     outputs = [place, b.call("MAX", stray), b.call("MIN", marker), b.call("MAX", marker)]
     return b.select(outputs, stacked, unfit, [place])
 

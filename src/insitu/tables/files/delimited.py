@@ -178,7 +178,7 @@ def _cut_footer(cells: _Cells) -> tuple[int, list[footer.Row]]:
     if count := footer.footnotes(tail):
         if count == len(tail):
             # Spreadsheets save thousands of empty rows that were once formatted.
-            last = job.run(b.select([b.call("MAX", _ROW)], cells.table, exp.Not(this=_is_blank(cells))))[0][0]
+            last = job.run(b.select([b.call("MAX", _ROW)], cells.table, b.negated(_is_blank(cells))))[0][0]
             end = 0 if last is None else last + 1
             tail = _tail(cells, end)
             count = footer.footnotes(tail)

@@ -37,7 +37,7 @@ class Job:
 
     def scratch_table(self) -> exp.Table:
         """A name for a table that is dropped when the job ends."""
-        table = table_named(f"insitu_cells_{os.urandom(8).hex()}")
+        table = b.table(f"insitu_cells_{os.urandom(8).hex()}")
         self.cleanup.callback(self._drop, table)
         return table
 
@@ -53,10 +53,6 @@ class Job:
 
     def error(self, cause: str) -> FileError:
         return FileError(f"Cannot read {self.label}: {cause}")
-
-
-def table_named(name: str) -> exp.Table:
-    return exp.Table(this=b.identifier(name))
 
 
 def scan(function: str, files: Iterable[Path], **settings: Any) -> Sql:
