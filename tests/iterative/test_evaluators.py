@@ -133,7 +133,7 @@ def test_likelihood_and_ranking(random, rows, width, sizes, classes):
     weight, factors = (
         (Inputs((width,)), random.uniform(1, 3, classes)) if random.random() < 0.5 else (None, None)
     )
-    request = LikelihoodOf(logits, target, weight, factors)
+    request = LikelihoodOf(logits, target, weight, factors, with_moments=bool(random.random() < 0.7))
     expected = by_sql(request, values, len(codes))
     for compiled in (True, False):
         found = by_kernel(request, in_blocks(values), compiled)

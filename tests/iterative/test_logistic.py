@@ -190,3 +190,28 @@ def test_what_cannot_be_fitted_is_refused():
     many = {"x": [f"x{i % 100}" for i in range(1_000)], "y": [f"y{i % 50}" for i in range(1_000)]}
     with pytest.raises(LimitError, match="coefficients"):
         insitu.LogisticRegression().fit(many, "y")
+
+
+def wide_rows(classes):
+    random = np.random.default_rng(classes)
+    x = random.normal(size=(2_500, 160)) + random.normal(size=(2_500, 1))
+    logits = x[:, :10] @ random.normal(0, 0.3, (10, classes))
+    frame = pd.DataFrame(x).add_prefix("x")
+    return x, frame.assign(y=(logits + random.gumbel(size=logits.shape)).argmax(axis=1))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_wide_table_matches_statsmodels(classes):
+    x, frame = wide_rows(classes)
+    theirs = sm.MNLogit(frame.y.to_numpy(), sm.add_constant(x)).fit(disp=False, tol=1e-12)
+    ours = insitu.LogisticRegression().fit(frame, "y")
+    assert ours.converged_
+    assert ours.coef_[1 - classes :] == pytest.approx(theirs.params[1:].T, abs=1e-8)
+    assert ours.standard_errors_[1 - classes :] == close(theirs.bse[1:].T)
+
+
+def test_separation_is_named_in_a_wide_table():
+    _, frame = wide_rows(2)
+    flagged = frame.assign(flag=(frame.y == 1) & (frame.x0 > 1))
+    assert insitu.LogisticRegression().fit(flagged, "y").separating_ == ["flag=true"]
+    assert "x0" in insitu.LogisticRegression().fit(frame.assign(y=frame.x0 > 0), "y").separating_

@@ -39,7 +39,7 @@ class Orthogonal:
     def factor(self) -> Floats:
         """R, with R'R = X'X."""
         lengths: Floats = np.sqrt(self.squares * ~self.redundant)
-        return lengths[:, None] * np.linalg.inv(self.basis)
+        return lengths[:, None] * upper_inverse(self.basis)
 
 
 def orthogonalise(moments: Moments, centre: bool, indicators: Bools, measure: Measure | None) -> Orthogonal:
@@ -70,6 +70,17 @@ def orthogonalise(moments: Moments, centre: bool, indicators: Bools, measure: Me
     return Orthogonal(basis, squares, dependent, bool(np.any((first_loss > BEARABLE) & ~dependent)))
 
 
+def upper_inverse(upper: Floats) -> Floats:
+    """The inverse of a triangular matrix, by halves. NumPy's own does six times the work, and SciPy loads slowly."""
+    if len(upper) <= 64:
+        return np.linalg.inv(upper).astype(float)
+    half, inverse = len(upper) // 2, np.zeros(upper.shape)
+    inverse[:half, :half] = first = upper_inverse(upper[:half, :half])
+    inverse[half:, half:] = second = upper_inverse(upper[half:, half:])
+    inverse[:half, half:] = -(first @ upper[:half, half:]) @ second
+    return inverse
+
+
 def _by_cholesky(products: Floats) -> Orthogonal | None:
     """The usual case, in LAPACK: every column stands well clear of the others."""
     try:
@@ -77,7 +88,7 @@ def _by_cholesky(products: Floats) -> Orthogonal | None:
     except np.linalg.LinAlgError:
         return None
     pivots = lower.diagonal()
-    basis = np.linalg.inv((lower / pivots).T)
+    basis = upper_inverse((lower / pivots).T)
     squares = pivots * pivots
     is_safe = (products.diagonal() @ (basis * basis) <= SAFE * squares).all()
     return Orthogonal(basis, squares, np.zeros(len(basis), bool)) if is_safe else None

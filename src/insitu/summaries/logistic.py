@@ -97,12 +97,13 @@ class Likelihood(Record, frozen=True):
     residuals: Floats
     """sum(w (y[k] - p[k]) z), for each class but the first."""
     moments: Floats
-    """The lower triangle of sum(w p[k] p[l] z z'), for each pair of classes k < l."""
+    """The lower triangle of sum(w p[k] p[l] z z'), for each pair of classes k < l, or for none."""
 
     def __post_init__(self) -> None:
         require(self.residuals.ndim == 2, "the residuals need a row per class")
         others, width = self.residuals.shape
-        require(self.moments.shape == (others * (others + 1) // 2, width, width), "sizes differ")
+        pairs = others * (others + 1) // 2 * bool(len(self.moments))
+        require(self.moments.shape == (pairs, width, width), "sizes differ")
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
@@ -115,6 +116,7 @@ class LikelihoodOf(Request[Likelihood], frozen=True):
     classes: Codes
     weight: Inputs | None = None
     class_weights: Floats | None = None
+    with_moments: bool = True
 
     def __post_init__(self) -> None:
         require(
@@ -130,7 +132,7 @@ class LikelihoodOf(Request[Likelihood], frozen=True):
 
     @property
     def pairs(self) -> list[tuple[int, int]]:
-        return list(combinations(range(self.classes.size), 2))
+        return list(combinations(range(self.classes.size), 2)) if self.with_moments else []
 
     @property
     def first_slots(self) -> list[int]:
@@ -176,7 +178,7 @@ class _Kernel:
         curvatures = (w * chances[one] * chances[other] for one, other in self.pairs)
         codes = np.array([one.codes(values) for one in request.logits.categories], np.int32).reshape(-1, rows)
         slots = np.maximum(codes, 0) + self.starts
-        suits_loops = len(x) <= WIDEST_LOOP or request.width > 2 * len(x)
+        suits_loops = len(x) <= WIDEST_LOOP or not self.pairs or request.width > 2 * len(x)
         add = (
             self._in_loops
             if suits_loops and is_worth_compiling(rows, request.width**2 // 50)
@@ -273,7 +275,7 @@ class _Queries:
         ]
         found = self._sums([(self.loss, None), *((value, None) for value in firsts), *products])
         residuals[:, :dense] = found[1 : 1 + len(firsts)].reshape(others, dense)
-        moments[:, i, j] = found[1 + len(firsts) :].reshape(len(moments), -1)
+        moments[:, i, j] = found[1 + len(firsts) :].reshape(len(moments), len(i))
         if self.slots:
             slots, sums = self._per_key(
                 self.slots, [*self.residuals, *(value for wz in weighted for value in wz)]
@@ -284,7 +286,7 @@ class _Queries:
             )
             moments[:, slots, slots] = moments[:, slots, 0]
         cells = [b.plus(b.times(two, b.integer(width)), one) for one, two in combinations(self.slots, 2)]
-        for some in chunks(cells, MOST_AGGREGATES):
+        for some in chunks(cells * bool(self.weights), MOST_AGGREGATES):
             keys, sums = self._per_key(some, self.weights)
             moments[:, keys // width, keys % width] = sums.T
         return Likelihood(float(found[0]), residuals, moments)

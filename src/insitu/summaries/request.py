@@ -1,5 +1,6 @@
 """What every request is, and what its two evaluators work on."""
 
+import math
 import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -55,7 +56,8 @@ class Block:
 
     @property
     def nbytes(self) -> int:
-        return int(self._rows.nbytes) + sum(int(item.nbytes) for item in self.scratch.values())
+        # Arrow's own count walks every buffer.
+        return 8 * math.prod(self._rows.shape) + sum(int(item.nbytes) for item in self.scratch.values())
 
 
 class Kernel(Protocol[S_co]):

@@ -9,7 +9,8 @@ from itertools import combinations
 
 import numpy as np
 
-from insitu.arrays import Bools, Floats
+from insitu.algorithms.orthogonal import upper_inverse
+from insitu.arrays import Bools, Floats, Ints
 
 # A last step that changes the log odds by less than this leaves an error near its square in the
 # coefficients, and of a quarter of it in the standard errors, which are taken before the step.
@@ -20,6 +21,8 @@ FIRST_RADIUS = 3.0
 # A gain that has dwindled to the negligible is still far above one that is only rounding error.
 NOISE = 1e-4
 ROUNDING = 1e-10
+# With more numbers than this, the information costs as much as ten passes for the gradient alone.
+WIDE, MOST_CHEAP_PASSES = 150, 40
 
 
 @dataclass(frozen=True)
@@ -45,11 +48,12 @@ class Solution:
 
 @dataclass(frozen=True)
 class Problem:
-    evaluate: Callable[[Floats], Point]
-    whitening: Floats
-    """u @ whitening has orthonormal columns, on average over the rows, and spans the features in use."""
-    colouring: Floats
-    """The inverse: |colouring @ b| is the root mean square of u @ b."""
+    evaluate: Callable[[Floats, bool], Point]
+    """At some coefficients; with the moments, or without."""
+    covariance: Floats
+    """The mean of u u'."""
+    used: Ints
+    """The features that may have weight."""
     indicators: Bools
     n: float
     rows: float
@@ -59,6 +63,11 @@ class Problem:
         """Start from `coef`, where `point` may be approximate as long as its loss is exact."""
         radius, promised, passes, first_loss = FIRST_RADIUS, np.inf, 0, point.loss
         negligible = self.n * max(NEGLIGIBLE_OF_A_ROW / self.rows, NEGLIGIBLE_OF_ALL)
+        if np.count_nonzero(~self.indicators) > WIDE:
+            coef, passes = self._approach(
+                coef, point, min(MOST_CHEAP_PASSES, most_iterations // 2), negligible
+            )
+            point, passes = self.evaluate(coef, True), passes + 1
         while True:
             gradient = point.gradient - self._pull(coef)
             root = self._inverse_root(point.moments)
@@ -85,7 +94,7 @@ class Problem:
             share, before = min(1.0, radius / reach), self._objective(coef, point)
             while passes < most_iterations:
                 passes += 1
-                trial = self.evaluate(coef + share * step)
+                trial = self.evaluate(coef + share * step, True)
                 fall = before - self._objective(coef + share * step, trial)
                 if fall >= -ROUNDING * (before + self.n):
                     coef, point, promised = coef + share * step, trial, gain
@@ -94,6 +103,29 @@ class Problem:
                     break
                 share /= 3
                 radius = share * reach
+
+    def _approach(
+        self, coef: Floats, point: Point, most_passes: int, negligible: float
+    ) -> tuple[Floats, int]:
+        """BFGS from the first information, on gradients alone, for as long as it plainly nears a maximum."""
+        root, gradient = self._inverse_root(point.moments), point.gradient - self._pull(coef)
+        history: list[tuple[Floats, Floats]] = []
+        share = 1.0
+        for passes in range(most_passes):
+            step = _bfgs_step(root, history, gradient.ravel()).reshape(coef.shape)
+            gain, reach = float(np.vdot(gradient, step)), self._reach(step)
+            if reach < CONVERGED / 4 or (gain < negligible / NOISE and reach > 0.1):
+                return coef, passes
+            step *= share * min(1.0, FIRST_RADIUS / reach)
+            trial, before = self.evaluate(coef + step, False), self._objective(coef, point)
+            if not self._objective(coef + step, trial) <= before + ROUNDING * (before + self.n):
+                share /= 3
+                continue
+            coef, point, share, last = coef + step, trial, 1.0, gradient
+            gradient = point.gradient - self._pull(coef)
+            if np.vdot(step, last - gradient) > 0:
+                history.append((step.ravel(), (last - gradient).ravel()))
+        return coef, most_passes
 
     def _objective(self, coef: Floats, point: Point) -> float:
         return point.loss + float(np.vdot(coef, self._pull(coef))) / 2
@@ -110,7 +142,7 @@ class Problem:
 
     def _size(self, step: Floats) -> float:
         """The root mean square change in the log odds, for the class where it is largest."""
-        return float(np.linalg.norm(step @ self.colouring.T, axis=1).max())
+        return float(np.sqrt(np.vecdot(step @ self.covariance, step).max(initial=0)))
 
     def _reach(self, step: Floats) -> float:
         """The same, or the change for the rows of one level if that is larger."""
@@ -118,22 +150,39 @@ class Problem:
 
     def _inverse_root(self, moments: Floats) -> Floats:
         """R with R R' the inverse of the information, sum over pairs of (e[k] - e[l]) (e[k] - e[l])' x M[k, l]."""
-        classes, basis = round((1 + np.sqrt(1 + 8 * len(moments))) / 2), self.whitening
-        width = basis.shape[1]
-        information = np.zeros((classes, width, classes, width))
-        for (one, other), own in zip(combinations(range(classes), 2), basis.T @ moments @ basis, strict=True):
-            information[one, :, one] += own
+        classes, used = round((1 + np.sqrt(1 + 8 * len(moments))) / 2), self.used
+        information = np.zeros((classes - 1, len(used), classes - 1, len(used)))
+        for (one, other), own in zip(combinations(range(-1, classes - 1), 2), moments, strict=True):
+            own = own.take(used, 0).take(used, 1)
             information[other, :, other] += own
-            information[one, :, other] = information[other, :, one] = -own
-        square = information[1:, :, 1:].reshape((classes - 1) * width, -1)
-        square = square + np.kron(self._coupling(classes - 1), basis[1:].T @ basis[1:])
+            if one >= 0:
+                information[one, :, one] += own
+                information[one, :, other] = information[other, :, one] = -own
+        slopes = np.arange(1, len(used))
+        information[:, slopes, :, slopes] += self._coupling(classes - 1)
+        square = information.reshape((classes - 1) * len(used), -1)
         scale = 1 / np.sqrt(np.maximum(square.diagonal(), 1e-300))
-        square = square * scale * scale[:, None]
+        square *= np.outer(scale, scale)
         try:
-            root = np.linalg.inv(np.linalg.cholesky(square)).T
+            root = upper_inverse(np.linalg.cholesky(square).T)
         except np.linalg.LinAlgError:
             values, vectors = np.linalg.eigh(square)
             root = vectors / np.sqrt(np.maximum(values, 1e-15))
-        blocks = (scale[:, None] * root).reshape(classes - 1, width, -1)
-        on_features: Floats = basis @ blocks
+        on_features = np.zeros((classes - 1, len(self.covariance), len(root)))
+        on_features[:, used] = (scale[:, None] * root).reshape(classes - 1, len(used), -1)
         return on_features.reshape(-1, len(root))
+
+
+def _bfgs_step(root: Floats, history: list[tuple[Floats, Floats]], gradient: Floats) -> Floats:
+    """Nocedal's two loops, over each earlier step and the fall in the gradient that it made."""
+    left, shares = gradient.copy(), []
+    for step, fall in reversed(history):
+        shares.append(step @ left / (step @ fall))
+        left -= shares[-1] * fall
+    result: Floats = root @ (root.T @ left)
+    if history:
+        step, fall = history[-1]
+        result *= step @ fall / np.sum((root.T @ fall) ** 2)
+    for (step, fall), share in zip(history, reversed(shares), strict=True):
+        result += (share - fall @ result / (step @ fall)) * step
+    return result

@@ -78,35 +78,23 @@ class Training:
         moments = np.array([n * one * other * covariance for one, other in combinations(chances, 2)])
         start = Point(-n * float(chances @ np.log(chances)), gradient, moments)
 
-        def evaluate(coef: Floats) -> Point:
-            request = LikelihoodOf(
-                self._logits(coef), data.codes(data.design.classes), data.weight, class_weights
-            )
+        def evaluate(coef: Floats, with_moments: bool) -> Point:
+            classes = data.codes(data.design.classes)
+            request = LikelihoodOf(self._logits(coef), classes, data.weight, class_weights, with_moments)
             found = data.scan.summarize(request, keep=True)
             sums = found.moments + np.tril(found.moments, -1).swapaxes(1, 2)
             return Point(
                 found.loss, self._centred(found.residuals), self._centred(self._centred(sums).swapaxes(1, 2))
             )
 
-        whitening, colouring = self._whitening(covariance, unused, alpha)
-        problem = Problem(
-            evaluate, whitening, colouring, self.indicators, n, float(matrix.moments.rows), alpha
-        )
+        used = np.delete(np.arange(len(covariance)), np.add(unused, 1).astype(int))
+        problem = Problem(evaluate, covariance, used, self.indicators, n, float(matrix.moments.rows), alpha)
         return problem.solve(coef, start, most_iterations)
 
     def _centred(self, sums: Floats) -> Floats:
         """From sums with z on the last axis, those with u."""
-        centred: Floats = sums[..., self.features] - sums[..., :1] * self.offset
+        centred: Floats = sums.take(self.features, -1) - sums[..., :1] * self.offset
         return centred
-
-    def _whitening(self, covariance: Floats, unused: list[int], alpha: float) -> tuple[Floats, Floats]:
-        used = np.delete(np.arange(len(covariance)), np.add(unused, 1).astype(int))
-        square = covariance[np.ix_(used, used)]
-        # A penalty keeps redundant columns in, so their covariance needs a little help to be factored.
-        upper = np.linalg.cholesky(square + np.diag(square.diagonal()) * (1e-6 if alpha else 1e-13)).T
-        whitening, colouring = np.zeros((2, len(covariance), len(used)))
-        whitening[used], colouring[used] = np.linalg.inv(upper), upper.T
-        return whitening, colouring.T
 
     def ranking(self, coef: Floats) -> tuple[Floats, dict[int, Floats]]:
         """The confusion matrix; and for the commonest classes, points of the ROC curve against the rest."""

@@ -1,6 +1,5 @@
 """From how a number is spread to its bins, and from a cut between bins back to a threshold."""
 
-import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -35,9 +34,7 @@ class Binning:
             return cls(low[np.append(0, last[:-1] + 1)], high[last], False)
         # The cells' own ends are long binary fractions. A short decimal close by does as well, and reads better.
         starts, stops = (high - (high - low) / 4)[last[:-1]], low[last[:-1] + 1]
-        edges = np.unique(
-            [0.0 if a == 0 else between(a, z) for a, z in zip(starts.tolist(), stops.tolist(), strict=True)]
-        )
+        edges = np.unique(np.where(starts == 0, 0.0, between(starts, stops)))
         return cls(np.append(low[0], edges), np.append(edges, high[-1]), False)
 
     @property
@@ -56,17 +53,21 @@ class Binning:
         value = float(self.tops[at])
         # A longer value may be the double nearest to a DECIMAL, which a rule would compare with the DECIMAL itself.
         is_short = float(f"{value:.{FAITHFUL_DIGITS}g}") == value
-        return value if is_short else between(value, float(self.bottoms[at + 1]))
+        return value if is_short else float(between(self.tops[at], self.bottoms[at + 1]))
 
 
-def between(low: float, high: float) -> float:
-    """A short decimal above `low` and below `high`; or `low`, if there is no room."""
+def between(low: Floats, high: Floats) -> Floats:
+    """For each pair, a short decimal above `low` and below `high`; or `low`, if there is no room."""
     middle, gap = low / 2 + high / 2, high / 2 - low / 2
-    if gap <= 0 or middle == 0:
-        return middle if gap > 0 else low
-    digits = max(math.floor(math.log10(abs(middle))) - math.floor(math.log10(gap)), 0)
-    candidates = (float(f"{middle:.{d}e}") for d in (max(digits - 1, 0), digits))
-    return next((short for short in candidates if low < short < high), low)
+    found = np.where((middle == 0) & (gap > 0), 0.0, low)
+    with np.errstate(all="ignore"):
+        size, finest = np.floor(np.log10(np.abs([middle, gap])))
+        for place in (np.minimum(finest, size), np.minimum(finest + 1, size)):
+            # Powers of ten are exact and their inverses are not, so each side has its own formula.
+            power = 10.0 ** np.abs(place)
+            short = np.where(place < 0, np.round(middle * power) / power, np.round(middle / power) * power)
+            found = np.where((low < short) & (short < high), short, found)
+    return found
 
 
 def _last_cells(weights: Floats, bins: int) -> np.ndarray[tuple[int], np.dtype[np.intp]]:

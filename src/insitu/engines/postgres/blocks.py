@@ -78,7 +78,7 @@ class _BlockScan(Scan):
         self.sessions, self.pages, self.step = sessions, pages, step
         self.name, self.has_kept = os.urandom(8).hex(), False
         # Without NULLs, an array's stored form is a short header and then the bare doubles.
-        self.row = exp.Array(expressions=frame.packed())
+        self.row = b.verbatim(frame.dialect.render(exp.Array(expressions=frame.packed())))
         self.done = [0.0] * len(sessions)
 
     def _evaluate(self, requests: Requests, keep: bool) -> list[Any]:
@@ -88,17 +88,14 @@ class _BlockScan(Scan):
         start = self.frame.dialect.render(
             b.select([b.call("insitu.start", *arguments, b.integer(budget * keep))])
         )
-        block = self.frame.relation.where(_PAGES.format(step=self.step)).select(
-            [_packed(b.call("ARRAY_AGG", self.row))]
-        )
-        work = (start, b.verbatim(self.frame.dialect.render(block)))
+
         self.done = [0.0] * len(self.sessions)
-        answers = [self._share(0, *work)] if len(self.sessions) == 1 else self._in_parallel(*work)
+        answers = [self._share(0, start)] if len(self.sessions) == 1 else self._in_parallel(start)
         return merged([read_summaries(answer, requests) for answer in answers])
 
-    def _in_parallel(self, start: str, block: b.Sql) -> list[str]:
+    def _in_parallel(self, start: str) -> list[str]:
         with ThreadPoolExecutor(len(self.sessions)) as pool:
-            shares = [pool.submit(self._share, i, start, block) for i in range(len(self.sessions))]
+            shares = [pool.submit(self._share, i, start) for i in range(len(self.sessions))]
             try:
                 while (state := wait(shares, 0.1, FIRST_EXCEPTION)).not_done:
                     for share in state.done:
@@ -110,18 +107,21 @@ class _BlockScan(Scan):
                     self.sessions[0].cancel()
                 raise
 
-    def _share(self, index: int, start: str, block: b.Sql) -> str:
+    def _share(self, index: int, start: str) -> str:
         """One session's pass over its own pages, or over the blocks that it kept from the last."""
         session = self.sessions[index]
         if not session.fetch(start)[0][0]:
             if self.pages:
-                self._feed_pages(index, block)
+                self._feed_pages(index)
             else:
                 session.feed_rows(self.frame.relation.select([b.alias(_packed(self.row), "row")]))
         return str(session.fetch("SELECT insitu.finish()")[0][0])
 
-    def _feed_pages(self, index: int, block: b.Sql) -> None:
+    def _feed_pages(self, index: int) -> None:
         session, step = self.sessions[index], self.step
+        block = self.frame.relation.where(_PAGES.format(step=step)).select(
+            [_packed(b.call("ARRAY_AGG", self.row))]
+        )
         length = math.ceil(self.pages / step / len(self.sessions)) * step
         firsts = range(index * length, (index + 1) * length, STATEMENT_PAGES // BLOCK_PAGES * step)
         # Any other plan would read the whole table once for every few pages.
