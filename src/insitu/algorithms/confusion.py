@@ -90,8 +90,7 @@ class Classification(Metrics):
         position = b.column("position")
         query = b.select([*kept, position, b.alias(b.switch(position, scores), "score")], dialect.fence(rows))
         positions = b.union_all([b.select([b.alias(b.integer(i), "position")]) for i in range(len(ranked))])
-        query.append("joins", exp.Join(this=b.subquery(positions, "positions"), kind="CROSS"))
-        return query
+        return b.crossed(query, b.subquery(positions, "positions"))
 
 
 class _Cell(NamedTuple):

@@ -165,7 +165,7 @@ class _Rollup:
                 wanted = b.any_of([b.negated(b.column("keep")), keeps])
                 step = b.select(outputs(value, self.total), rows, wanted, [*others, value])
                 both = b.union_all([b.select([b.alias(exp.Boolean(this=v), "keep")]) for v in (True, False)])
-                step.append("joins", exp.Join(this=b.subquery(both, "sides"), kind="CROSS"))
+                step = b.crossed(step, b.subquery(both, "sides"))
             rows = self._define(f"step{i}", step)
         known = b.any_of([b.is_known(column) for column in self.columns])
         return b.select([exp.Star()], rows, known)

@@ -183,6 +183,12 @@ def select(
     )
 
 
+def crossed(query: exp.Select, other: Sql) -> exp.Select:
+    """The query, with each row of its source beside each of the other's."""
+    query.append("joins", exp.Join(this=other, kind="CROSS"))
+    return query
+
+
 def union_all(queries: Sequence[Sql]) -> Sql:
     def join(left: Sql, right: Sql) -> Sql:
         return exp.Union(this=exp.Subquery(this=left), expression=exp.Subquery(this=right), distinct=False)

@@ -122,7 +122,7 @@ class Dialect(ABC):
         """A table of the numbers from 1, in one column."""
         numbers = exp.GenerateSeries(start=b.integer(1), end=b.integer(rows))
         return exp.Table(
-            this=numbers, alias=exp.TableAlias(this=b.identifier("t"), columns=[b.identifier(name)])
+            this=numbers, alias=exp.TableAlias(this=b.identifier("series"), columns=[b.identifier(name)])
         )
 
     def star_without(self, names: Sequence[str]) -> Sql:

@@ -127,17 +127,28 @@ class Frame:
         """Every input as a double that is never NULL, so that all rows have the same layout."""
         return [self.dialect.nan_for_null(b.double(value)) for value in self.inputs]
 
-    def stacked(self, columns: Sequence[Sql], beside: Sequence[Sql] = ()) -> Sql:
+    def stacked(self, columns: Sequence[Sql], beside: Sequence[Sql] = (), where: Sql | None = None) -> Sql:
         """One row per row and column, as `position`, `value`, `key0`, `key1`, ... The types must agree."""
         keys = [b.alias(value, f"key{i}") for i, value in enumerate(beside)]
 
-        def stack(position: Sql, value: Sql) -> Sql:
-            return self.select([b.alias(position, "position"), b.alias(value, "value"), *keys])
-
         if self.dialect.columnar or len(columns) == 1:
-            return b.union_all([stack(b.integer(i), value) for i, value in enumerate(columns)])
-        arrays = ([b.integer(i) for i in range(len(columns))], list(columns))
-        return stack(*(b.call("UNNEST", exp.Array(expressions=values)) for values in arrays))
+            stacks = ({"position": b.integer(i), "value": value} for i, value in enumerate(columns))
+            return b.union_all([self.select([*b.aliases(one), *keys], where=where) for one in stacks])
+        # Above UNNEST, PostgreSQL would group in one process. Above a join, its workers share that too.
+        rows = self.dialect.fence(
+            self.select([b.alias(exp.Array(expressions=list(columns)), "stack"), *keys], where=where)
+        )
+        place = b.column("place")
+        outputs = {
+            "position": b.minus(place, b.integer(1)),
+            "value": self.dialect.element(b.column("stack"), place),
+        }
+        query = b.select([*b.aliases(outputs), *(b.column(key.alias) for key in keys)], rows)
+        # An outer join keeps the rows in the outer loop, whatever the planner takes their number for.
+        query.append(
+            "joins", exp.Join(this=self.dialect.series(len(columns), "place"), side="LEFT", on=exp.true())
+        )
+        return query
 
     def _with_every_column(self, outputs: Sequence[Sql], stages: list[list[str]]) -> exp.Select:
         """PostgreSQL has no `* EXCEPT`, so there each stage is a lateral subquery beside the row."""

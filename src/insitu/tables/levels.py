@@ -107,7 +107,7 @@ def _counts(table: Table, names: list[str], weight: Sql | None) -> Sql:
             "group",
             exp.Group(grouping_sets=[sets]) if chosen[1:] else exp.Group(expressions=[keys[chosen[0]]]),
         )
-        return b.select([exp.Star()], query, b.is_known(b.column("value")))
+        return b.select([exp.Star()], query, b.is_known(b.column("position")))
 
     if dialect.columnar:
         return b.union_all([tally([i]) for i in range(len(names))])

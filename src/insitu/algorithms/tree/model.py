@@ -30,6 +30,7 @@ from insitu.sql.dialects import dialect_named
 from insitu.sql.frame import Frame
 from insitu.summaries.trees.routes import stepwise
 from insitu.tables.dataset import Dataset
+from insitu.tables.design import Category
 from insitu.tables.spec import Needs
 
 # `mate` gives each bin a branch, so it wants few.
@@ -197,7 +198,8 @@ class DecisionTree(Classifier[Fitted]):
         names = [number.name for number in design.numbers] + [one.name for one in design.categories]
         places = {name: i for i, name in enumerate(names)}
         values = {j: frame.input(places[design.columns[j].name]) for j in used[used >= 0].tolist()}
-        return frame.let(self.result_.routes.sql(frame.dialect, values.__getitem__, outcomes.tolist()))
+        coded = {j for j in values if isinstance(design.columns[j], Category)}
+        return frame.let(self.result_.routes.sql(frame.dialect, values, coded, outcomes.tolist()))
 
     def _leaf(self, frame: Frame) -> Sql:
         return self._reached(frame, np.cumsum(self.tree_.column < 0) - 1)

@@ -18,8 +18,9 @@ from insitu.records import Record, require
 from insitu.sql import build as b
 from insitu.sql.build import Sql
 from insitu.sql.frame import Frame
+from insitu.sql.settings import local_settings
 from insitu.summaries.columns import addresses
-from insitu.summaries.request import Block, Fetch, Request, Row, as_floats
+from insitu.summaries.request import Block, Fetch, Request
 from insitu.summaries.shifts import chunks
 from insitu.summaries.terms import Codes, Index, Inputs
 from insitu.summaries.trees.routes import Routes
@@ -106,29 +107,33 @@ class NodeCountsOf(Request[NodeCounts], frozen=True):
         starts = offsets + np.arange(len(offsets))
         key = b.cast(b.plus(frame.let(self._node_key(frame)), self.classes.sql(frame)), exp.DType.BIGINT)
         base = frame.let(b.times(key, b.integer(int(starts[-1]))))
-        beside = [base, *(self.weight.sql(frame) if self.weight else [])]
-        cell = b.column("value")
+        known, cell = b.is_known(base), b.plus(b.column("key0"), b.column("value"))
         total = b.call("SUM", b.column("key1")) if self.weight else b.count_rows()
-        rows: list[Row] = []
+        beside, parts = [base, *(self.weight.sql(frame) if self.weight else [])], []
         for some in chunks(range(len(self.columns)), COLUMNS_A_QUERY):
-            keys = [b.plus(base, b.plus(self._slot(frame, j), b.integer(int(starts[j])))) for j in some]
-            stacked = frame.stacked(keys, beside)
-            rows += fetch(b.select([cell, total], stacked, b.is_known(b.column("key0")), [cell]))
-        found, weights = as_floats(rows, 2).T
+            stacked = frame.stacked([self._slot(frame, j, int(starts[j])) for j in some], beside, known)
+            counted = b.select(b.aliases({"cell": cell, "n": total}), stacked, group=b.positions(1))
+            # Two arrays take a third of the bytes of as many rows, and far less time to read.
+            with local_settings(fetch, frame.dialect.hashing):
+                (arrays,) = fetch(
+                    b.select([b.call("ARRAY_AGG", b.column(name)) for name in ("cell", "n")], counted)
+                )
+            parts.append(np.array([array or [] for array in arrays], float))
+        found, weights = np.hstack(parts)
         owner, place = np.divmod(found.astype(np.int64), starts[-1])
         column = np.searchsorted(starts, place, "right") - 1
         codes = (place - starts[column] - 1) % np.diff(offsets)[column]
         cells = (owner // classes * offsets[-1] + offsets[column] + codes) * classes + owner % classes
         return NodeCounts.of(cells, weights)
 
-    def _slot(self, frame: Frame, j: int) -> Sql:
+    def _slot(self, frame: Frame, j: int, start: int) -> Sql:
         column = self.columns[j]
         if isinstance(column, Bins):
             bounds = [-sys.float_info.max, *np.nextafter(column.edges, np.inf).tolist(), np.inf]
-            slot = frame.dialect.bucket(column.sql(frame), bounds)
+            slot = b.plus(frame.dialect.bucket(column.sql(frame), bounds), b.integer(start))
         else:
-            slot = b.plus(column.sql(frame), b.integer(1))
-        return b.call("COALESCE", slot, b.integer(0))
+            slot = b.plus(column.sql(frame), b.integer(start + 1))
+        return b.call("COALESCE", slot, b.integer(start))
 
     def _node_key(self, frame: Frame) -> Sql:
         routes, ends = self.routes, self.routes.end.copy()
@@ -142,7 +147,8 @@ class NodeCountsOf(Request[NodeCounts], frozen=True):
         values: dict[int, Sql] = {
             int(j): self.columns[int(j)].sql(frame) for j in np.unique(routes.column) if j >= 0
         }
-        return replace(routes, end=ends).sql(frame.dialect, values.__getitem__, outcomes)
+        coded = {j for j in values if isinstance(self.columns[j], Codes)}
+        return replace(routes, end=ends).sql(frame.dialect, values, coded, outcomes)
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """The way from a tree's root to its leaves, as plain data and as one SQL expression."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import groupby
 from typing import Self
 
@@ -12,7 +12,7 @@ from insitu.arrays import Floats
 from insitu.records import Record, require
 from insitu.sql import build as b
 from insitu.sql.build import Sql
-from insitu.sql.dialects import Dialect
+from insitu.sql.dialects import LONGEST_CASE, Dialect
 
 # More ranges than this are found by binary search.
 MOST_RANGES = 3
@@ -64,9 +64,15 @@ class Routes(Record, frozen=True):
             and np.array_equal(self.child[: len(earlier.child)], earlier.child)
         )
 
-    def sql(self, dialect: Dialect, value_of: Callable[[int], Sql], outcomes: Sequence[int | None]) -> Sql:
-        """The outcome of the leaf that a row reaches. `value_of` gives a column's value or code."""
-        return _Writer(self, dialect, value_of, outcomes).subtree(0)
+    def sql(
+        self,
+        dialect: Dialect,
+        values: Mapping[int, Sql],
+        coded: Collection[int],
+        outcomes: Sequence[int | None],
+    ) -> Sql:
+        """The outcome of the leaf that a row reaches. `values` has each column's value, or if `coded`, its code."""
+        return b.as_integer(_Writer(self, dialect, values, coded, outcomes).subtree(0))
 
 
 _BY_NODE = ("column", "first", "stop")
@@ -91,13 +97,19 @@ class _Writer:
     """
 
     def __init__(
-        self, routes: Routes, dialect: Dialect, value_of: Callable[[int], Sql], outcomes: Sequence[int | None]
+        self,
+        routes: Routes,
+        dialect: Dialect,
+        values: Mapping[int, Sql],
+        coded: Collection[int],
+        outcomes: Sequence[int | None],
     ) -> None:
-        self.dialect, self.value_of, self.outcomes = dialect, value_of, list(outcomes)
+        self.dialect, self.values, self.coded, self.outcomes = dialect, values, coded, list(outcomes)
         self.column, self.first, self.stop, self.child = (
             getattr(routes, name).astype(int).tolist() for name in (*_BY_NODE, "child")
         )
         self.end: list[float] = routes.end.tolist()
+        self.tests: dict[object, Sql] = {}
         self.leaves = [1] * len(self.column)
         for node in reversed(range(len(self.column))):
             children = (
@@ -112,7 +124,7 @@ class _Writer:
     def subtree(self, node: int) -> Sql:
         branches = []
         while self.column[node] >= 0:
-            value, steps = self.value_of(self.column[node]), slice(self.first[node], self.stop[node])
+            j, steps = self.column[node], slice(self.first[node], self.stop[node])
             ends, children = self.end[steps], self.child[steps]
             node = max(children, key=self.leaves.__getitem__)
             owned: dict[int, list[float]] = {}
@@ -120,40 +132,45 @@ class _Writer:
                 if child != node:
                     owned.setdefault(child, []).append(end)
             single = [child for child, own in owned.items() if len(own) == 1 and child != children[-1]]
-            if len(single) > MOST_RANGES:
-                search = stepwise(
-                    self.dialect,
-                    value,
-                    [owned.pop(child)[0] for child in single],
-                    [*map(self.subtree, single)],
-                )
-                branches.append((self._goes_to(set(single), value, ends, children), search))
-            branches += [(self._goes_to({c}, value, ends, children), self.subtree(c)) for c in owned]
+            if len(single) > (LONGEST_CASE if j in self.coded else MOST_RANGES):
+                bounds = [owned.pop(child)[0] for child in single]
+                search = stepwise(self.dialect, self.values[j], bounds, [*map(self.subtree, single)])
+                branches.append((self._goes_to(set(single), j, ends, children), search))
+            branches += [(self._goes_to({c}, j, ends, children), self.subtree(c)) for c in owned]
         outcome = self.outcomes[node]
-        return b.case(branches, b.as_integer(exp.Null()) if outcome is None else b.integer(outcome))
+        return b.case(branches, None if outcome is None else b.integer(outcome))
 
-    def _goes_to(self, chosen: Collection[int], value: Sql, ends: list[float], children: list[int]) -> Sql:
+    def _goes_to(self, chosen: Collection[int], j: int, ends: list[float], children: list[int]) -> Sql:
         """Ranges are open at infinity, so no missing value lies in one. Its branch is "none of the others"."""
-        number, negated = self.dialect.number, children[-1] in chosen
-        steps = zip(ends, ((child in chosen) != negated for child in children[:-1]), strict=False)
+        negated = children[-1] in chosen
+        key = (
+            j,
+            tuple(zip(ends, ((child in chosen) != negated for child in children[:-1]), strict=False)),
+            negated,
+        )
+        if key not in self.tests:
+            self.tests[key] = self._test(*key)
+        return self.tests[key]
+
+    def _test(self, j: int, steps: Sequence[tuple[float, bool]], negated: bool) -> Sql:
+        value = self.values[j]
         runs = [list(run)[-1] for _, run in groupby(steps, lambda step: step[1])]
         ends = [end for end, _ in runs]
-        if sum(inside for _, inside in runs) > MOST_RANGES:
+        ranges = [
+            (low, high) for low, (high, inside) in zip([-math.inf, *ends], runs, strict=False) if inside
+        ]
+        if j in self.coded and 0 < sum(high - max(low, -1) for low, high in ranges) <= LONGEST_CASE:
+            codes = [
+                b.integer(c) for low, high in ranges for c in range(int(max(low, -1)) + 1, int(high) + 1)
+            ]
+            test = exp.In(this=value, expressions=codes) if codes[1:] else b.equal(value, codes[0])
+        elif len(ranges) > MOST_RANGES:
             found = stepwise(self.dialect, value, ends, [exp.Boolean(this=inside) for _, inside in runs])
             test = b.all_of([self.dialect.is_finite(value), found])
         else:
-            ranges = [
-                (low, high) for low, (high, inside) in zip([-math.inf, *ends], runs, strict=False) if inside
-            ]
-            test = b.any_of(
-                [
-                    b.all_of(
-                        [
-                            (b.less if high == math.inf else b.at_most)(value, number(high)),
-                            b.greater(value, number(low)),
-                        ]
-                    )
-                    for low, high in ranges
-                ]
-            )
+            test = b.any_of([self._within(value, *bounds) for bounds in ranges])
         return b.negated(b.call("COALESCE", test, exp.false())) if negated else test
+
+    def _within(self, value: Sql, low: float, high: float) -> Sql:
+        number, below = self.dialect.number, b.less if high == math.inf else b.at_most
+        return b.all_of([below(value, number(high)), b.greater(value, number(low))])

@@ -121,14 +121,13 @@ class SpreadsOf(Request[Spreads], frozen=True):
         rounded = b.when(
             b.less(b.call("ABS", x), dialect.number(LARGEST_ROUNDED)), b.minus(c, b.minus(c, x)), x
         )
-        side = b.less(b.call("ABS", x), b.call("ABS", rounded))
+        stacked = frame.stacked([b.double(numbers[j]) for j in shifts], beside, b.is_known(beside[0]))
+        kept = [position, x, *([b.column("key1")] if self.weight else [])]
+        rows = dialect.fence(b.select([*kept, b.alias(rounded, "rounded")], stacked, dialect.is_finite(x)))
+        side = b.less(b.call("ABS", x), b.call("ABS", b.column("rounded")))
         weight = b.call("SUM", b.column("key1")) if self.weight else b.count_rows()
-        return b.select(
-            [position, b.call("MIN", x), b.call("MAX", x), weight],
-            frame.stacked([b.double(numbers[j]) for j in shifts], beside),
-            b.all_of([b.is_known(b.column("key0")), dialect.is_finite(x)]),
-            [position, rounded, side],
-        )
+        outputs = [position, b.call("MIN", x), b.call("MAX", x), weight]
+        return b.select(outputs, rows, group=[position, b.column("rounded"), side])
 
 
 def _bits(values: Floats) -> Any:
