@@ -29,11 +29,14 @@ WORKLOADS = {
     "scoring": "workflow.scoring",
     "files": "files.csv",
     "service": "service.responsiveness",
-    "shapes": "shapes.on_duckdb",
-    "shapes-postgres": "shapes.on_postgres",
+    "sweep": "sweep.on_duckdb",
+    "sweep-postgres": "sweep.on_postgres",
+    "sweep-plain": "sweep.on_plain_postgres",
+    "sweep-spark": "sweep.on_spark",
     "placement": "placement.check",
     "placement-calibration": "placement.calibrate",
     "memory": "process.memory",
+    "limits": "process.past_limits",
     "start-up": "process.start_up",
 }
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import duckdb
 import numpy as np
+import polars as pl
 import pyarrow as pa
 
 import insitu
@@ -47,6 +48,8 @@ class Stored:
         query = f"SELECT {', '.join(columns)} FROM {self.name}"
         if self.url is None:
             return self.database.engine.connection.sql(query).pl()
+        if self.url.startswith("sc://"):
+            return pl.from_arrow(self.database.engine.spark.sql(query).toArrow())
         import connectorx
 
         pages = self.database.engine.fetch(f"SELECT pg_relation_size('{self.name}') / 8192")[0][0]
@@ -87,7 +90,9 @@ def in_postgres(rows: pa.Table) -> Iterator[tuple[Stored, Stored]]:
         server.load("routines", "t", rows)
         server.run("VACUUM (FREEZE, ANALYZE) t", "routines")
         server.run(
-            f"CREATE ROLE reader LOGIN PASSWORD '{PASSWORD}' IN ROLE pg_read_all_data; CHECKPOINT", "routines"
+            f"CREATE ROLE reader LOGIN PASSWORD '{PASSWORD}' IN ROLE pg_read_all_data; "
+            "GRANT CREATE ON SCHEMA public TO reader; CHECKPOINT",
+            "routines",
         )
         urls = server.url("routines"), server.url("routines", "reader")
         with insitu.connect(urls[0]) as with_routines, insitu.connect(urls[1]) as without:

@@ -2,6 +2,8 @@
 
 import compileall
 import os
+import re
+import resource
 import subprocess
 import sys
 import tempfile
@@ -11,7 +13,8 @@ from pathlib import Path
 import duckdb
 
 import insitu
-from benchmarks.harness import Bench, Peer
+from benchmarks.harness import Bench, Peer, timed
+from insitu import limits
 
 SCRIPT = """
 import sys, pandas
@@ -28,6 +31,17 @@ PEERS = {
     "kmeans": ("cluster", "KMeans", None),
     "naive-bayes": ("naive_bayes", "GaussianNB", "sold_fast"),
     "tree": ("tree", "DecisionTreeClassifier", "sold_fast"),
+}
+CAP_BYTES, CAP_SECONDS = 2 << 30, 60
+PAST_LIMITS = {
+    "columns": "pca wide",
+    "levels of a category": "tree t --target label --columns x,huge",
+    "features": "linear t --target y --columns x,large",
+    "classes": "naive-bayes t --target many --columns x",
+    "a million classes": "tree t --target huge --columns x",
+    "groups": "linear t --target y --columns x --by huge",
+    "cells of a summary": "linear t --target y --columns x,many --by large",
+    "clusters": "kmeans t --columns x,y --n-clusters 1001",
 }
 # Prints the process's peak memory in MB, and the seconds that the work took.
 MEASURED = """
@@ -60,6 +74,33 @@ def start_up(bench: Bench) -> None:
                 ),
                 Peer("a pandas and scikit-learn script", partial(_run, "-c", script, path), 1.5),
             )
+
+
+def past_limits(bench: Bench) -> None:
+    """Each refusal from the command line, in a process that is killed at 2 GB or 60 s of processor time."""
+
+    def cap() -> None:
+        resource.setrlimit(resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES))
+        resource.setrlimit(resource.RLIMIT_CPU, (CAP_SECONDS, CAP_SECONDS))
+
+    rows = bench.rows(5_000_000)
+    with tempfile.TemporaryDirectory() as folder:
+        with duckdb.connect(path := Path(folder, "past.duckdb")) as connection:
+            connection.execute(
+                "SET enable_progress_bar = false; CREATE TABLE t AS SELECT random() AS x, random() AS y, "
+                "range % 2 AS label, 'v' || range % 1000000 AS huge, 'v' || range % 4001 AS large, "
+                f"'v' || range % 1001 AS many FROM range({rows})"
+            )
+            columns = ", ".join(f"random() AS x{j}" for j in range(limits.COLUMNS + 1))
+            connection.execute(f"CREATE TABLE wide AS SELECT {columns} FROM range(1000)")
+        for what, arguments in PAST_LIMITS.items():
+            algorithm, *flags = arguments.split()
+            command = [sys.executable, "-m", "insitu", "fit", algorithm, path, "--table", *flags]
+            seconds, done = timed(
+                partial(subprocess.run, command, capture_output=True, text=True, preexec_fn=cap)
+            )
+            line = f"{what}: {seconds:.1f} s. {done.stderr.strip()[-200:]}"
+            bench.verdict(line, done.returncode == 2 and bool(re.search("limit|<= ", done.stderr)))
 
 
 def memory(bench: Bench) -> None:
