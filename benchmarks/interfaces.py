@@ -29,7 +29,7 @@ class Site:
 
     def command(self, *arguments: object) -> Callable[[], Any]:
         command = [sys.executable, "-m", "insitu", *map(str, arguments)]
-        return partial(subprocess.run, command, check=True, stdout=subprocess.DEVNULL)
+        return partial(subprocess.run, command, check=True, capture_output=True)
 
     @property
     def on_table(self) -> list[str]:

@@ -3,8 +3,10 @@
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
+from sklearn import metrics
 
 import insitu
 from insitu.algorithms.registry import ALGORITHMS, algorithm_named
@@ -163,3 +165,21 @@ def test_names_and_values_stay_text_in_the_report(algorithm):
     assert "<svg" in html
     assert "&lt;script&gt;" in html
     assert "<script" not in html
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("model", [insitu.LogisticRegression(), insitu.DecisionTree(max_depth=2)], ids=repr)
+def test_a_classifiers_measures_are_those_of_scikit_learn(place, model, classes):
+    random = np.random.default_rng(classes)
+    x, w = random.normal(size=(2, 300)).round(1), random.integers(1, 4, 300)
+    y = np.digitize(x[0] + random.normal(size=300), [0, 1][: classes - 1])
+    frame = pd.DataFrame({"a": x[0], "b": x[1], "y": y, "w": w})
+    fitted = model.with_fit(None).fit(frame, "y", ["a", "b"])
+    chances = fitted.predict(frame, [], probabilities=True).to_pandas().to_numpy()[:, 1:]
+    unlabelled = frame[:5].assign(y=None)
+    found = fitted.evaluate(place.load(pd.concat([frame, unlabelled]).astype({"y": "Int64"})), weights="w")
+    scores = chances[:, 1] if classes == 2 else chances
+    assert (found["rows"], found["rows_skipped"]) == (300, 5)
+    assert found["auc"] == pytest.approx(metrics.roc_auc_score(y, scores, sample_weight=w, multi_class="ovr"))
+    assert found["log_loss"] == pytest.approx(metrics.log_loss(y, chances, sample_weight=w))
+    assert found["confusion"] == metrics.confusion_matrix(y, chances.argmax(axis=1), sample_weight=w).tolist()

@@ -159,3 +159,27 @@ def test_scoring_into_a_table_stays_in_the_server(cluster, big, name, tmp_path):
         assert model.predict(scored).save(name, replace=True).columns == ["x1", "prediction", "prediction_2"]
         db.table(name).limit(3).write(tmp_path / "rows.parquet")
     assert insitu.read(tmp_path / "rows.parquet").count() == 3
+
+
+def test_an_error_in_the_middle_of_an_export_is_raised(cluster):
+    with insitu.connect(cluster.url()) as database:
+        rows = database.sql(
+            "SELECT 1000 / (400000 - x) AS y, repeat('a', 20) FROM generate_series(1, 500000) x"
+        )
+        with pytest.raises(insitu.InsituError, match="division by zero"):
+            rows.to_arrow()
+        assert database.sql("SELECT x FROM generate_series(1, 500000) x").to_arrow()["x"].to_pylist() == [
+            *range(1, 500_001)
+        ]
+
+
+def test_levels_are_told_apart_whatever_the_collation(cluster):
+    cluster.run(
+        "CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);"
+        'CREATE TABLE collated (a text COLLATE blind, b text COLLATE "POSIX");'
+        "INSERT INTO collated VALUES ('x', 'p'), ('X', 'p'), ('x', 'q')",
+        user="ana",
+    )
+    with insitu.connect(cluster.url()) as database:
+        described = database.table("collated").describe()
+    assert (described["a"]["commonest"], described["b"]["commonest"]) == ({"x": 2, "X": 1}, {"p": 2, "q": 1})

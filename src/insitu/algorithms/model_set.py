@@ -1,6 +1,6 @@
 """One model per group, which predicts, evaluates and saves as one."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeAlias
 
 from msgspec.structs import replace
@@ -20,6 +20,7 @@ from insitu.tables.design import Category, Design, Variable, in_order, label
 from insitu.tables.keys import Key, key_code
 
 GroupKey: TypeAlias = Level | Key | None
+_ARITHMETIC: dict[type, Callable[[Sql, Sql], Sql]] = {exp.Add: b.plus, exp.Sub: b.minus, exp.Mul: b.times}
 
 
 class Members(Record, Generic[R], frozen=True):
@@ -162,17 +163,35 @@ def _public(key: Key) -> GroupKey:
 
 def _merged(dialect: Dialect, group: Sql, values: Sequence[Sql]) -> Sql:
     """One expression for `values[group]`. Arithmetic of the same shape is shared, and looks up its constants."""
+
+    def part(child: Callable[[Sql], Sql]) -> Sql:
+        return _merged(dialect, group, [_bare(child(value)) for value in values])
+
     first = values[0]
-    alike = all(type(value) is type(first) for value in values)
-    if alike and isinstance(first, exp.Add | exp.Sub | exp.Mul):
-        left, right = ([_bare(value.args[side]) for value in values] for side in ("this", "expression"))
-        join = b.plus if isinstance(first, exp.Add) else b.minus if isinstance(first, exp.Sub) else b.times
-        return join(_merged(dialect, group, left), _merged(dialect, group, right))
-    if alike and all(value == first for value in values):
-        return first
+    if all(type(value) is type(first) for value in values):
+        if join := _ARITHMETIC.get(type(first)):
+            return join(part(lambda value: value.this), part(lambda value: value.expression))
+        if all(value is first or value == first for value in values):
+            return first
+        if all(
+            isinstance(value, exp.Anonymous) and value.name == "COALESCE" and len(value.expressions) == 2
+            for value in values
+        ):
+            return b.call(
+                "COALESCE", part(lambda value: value.expressions[0]), part(lambda value: value.expressions[1])
+            )
+        if (guard := _guard(first)) and all(_guard(value) == guard for value in values):
+            otherwise = part(lambda value: value.args.get("default") or exp.Null())
+            return b.when(guard, part(lambda value: value.args["ifs"][0].args["true"]), otherwise)
     if all(type(value) in (exp.Literal, exp.Var) or not value.find(exp.Column) for value in values):
         return dialect.pick(group, values)
     return b.switch(group, values)
+
+
+def _guard(value: Sql) -> Sql | None:
+    """The condition of a CASE that has only one."""
+    is_guarded = isinstance(value, exp.Case) and not value.this and len(value.args["ifs"]) == 1
+    return value.args["ifs"][0].this if is_guarded else None
 
 
 def _bare(value: Sql) -> Sql:

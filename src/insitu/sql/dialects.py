@@ -6,7 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, cast
 
 from sqlglot import Dialect as Grammar
 from sqlglot import exp
@@ -44,16 +44,21 @@ class Dialect(ABC):
         return Grammar.get_or_raise(self.name)
 
     def number(self, value: float) -> Sql:
-        """A literal of type double. Without an exponent it would be read as a decimal."""
+        """A literal of type double, which remembers its value."""
+        literal = self._spelled(value := float(value) + 0.0)
+        literal.meta["double"] = value
+        return literal
+
+    def _spelled(self, value: float) -> Sql:
+        """Without an exponent, it would be read as a decimal."""
         if not math.isfinite(value):
-            return b.verbatim(f"CAST('{json.dumps(float(value))}' AS DOUBLE)")
-        digits = repr(float(value) + 0.0)
-        return b.numeral(digits if "e" in digits else digits + "e0")
+            return b.verbatim(f"CAST('{json.dumps(value)}' AS DOUBLE)")
+        return b.numeral(digits if "e" in (digits := repr(value)) else digits + "e0")
 
     def numbers(self, values: Iterable[float]) -> Sql:
-        """An array of doubles, as one literal. Spark has no such form."""
-        listed = self.brackets[0] + ",".join(json.dumps(float(value)) for value in values) + self.brackets[1]
-        return exp.Cast(this=b.text(listed), to=_DOUBLES)
+        """An array of doubles as one literal, which is planned many times faster than as many."""
+        listed = json.dumps([*map(float, values)], separators=(",", ":"))[1:-1]
+        return exp.Cast(this=b.text(self.brackets[0] + listed + self.brackets[1]), to=_DOUBLES)
 
     def nan_for_null(self, value: Sql) -> Sql:
         return b.call("COALESCE", value, self.number(math.nan))
@@ -86,7 +91,13 @@ class Dialect(ABC):
         """`values[code]`, for a code that is NULL or in range."""
         if len(values) <= LONGEST_CASE:
             return b.case(((b.integer(i), value) for i, value in enumerate(values)), subject=code)
-        return self.element(exp.Array(expressions=list(values)), b.plus(b.as_integer(code), b.integer(1)))
+        doubles = [value.meta.get("double") for value in values]
+        array = (
+            exp.Array(expressions=list(values))
+            if None in doubles
+            else self.numbers(cast("list[float]", doubles))
+        )
+        return self.element(array, b.plus(b.as_integer(code), b.integer(1)))
 
     def position(self, value: Sql, levels: Sequence[Level | None]) -> Sql:
         """The index of the value among `levels`, or NULL. A level of None matches nothing."""
@@ -196,9 +207,9 @@ class Postgres(Dialect):
     longest_name = 63
     ignores_case = False
 
-    def number(self, value: float) -> Sql:
+    def _spelled(self, value: float) -> Sql:
         """Even with an exponent, PostgreSQL reads a bare literal as NUMERIC."""
-        return b.verbatim(f"'{json.dumps(float(value))}'::float8")
+        return b.verbatim(f"'{json.dumps(value)}'::float8")
 
     def flush(self, value: Sql) -> Sql:
         tiny = self.number(1e-130)
@@ -250,6 +261,9 @@ class Spark(Dialect):
         if isinstance(node, exp.Literal) and node.is_string:
             return b.verbatim(node.sql(self.name).replace("${", "$\\{"))
         return node
+
+    def numbers(self, values: Iterable[float]) -> Sql:
+        return exp.Array(expressions=[*map(self.number, values)])
 
     def element(self, array: Sql, position: Sql) -> Sql:
         """Where no element is NULL, `ELEMENT_AT` can give the last one for a NULL position."""

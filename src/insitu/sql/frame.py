@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from sqlglot import exp
 
@@ -187,10 +188,15 @@ class Frame:
 
 
 def _columns_in(trees: Iterable[Sql]) -> list[str]:
-    return list(
-        dict.fromkeys(node.name for tree in trees for node in tree.dfs(_is_leaf) if type(node) is exp.Column)
-    )
-
-
-def _is_leaf(node: Sql) -> bool:
-    return type(node) is exp.Column
+    """From left to right. SQLGlot's own walk takes four times as long."""
+    names: dict[str, None] = {}
+    waiting: list[Any] = list(trees)[::-1]
+    while waiting:
+        node = waiting.pop()
+        if type(node) is exp.Column:
+            names[node.name] = None
+        elif type(node) is list:
+            waiting += node[::-1]
+        elif arguments := getattr(node, "args", None):
+            waiting += reversed(arguments.values())
+    return list(names)

@@ -17,6 +17,7 @@ from insitu.sql.build import Sql
 from insitu.sql.dialects import POSTGRES
 from insitu.sql.frame import Frame
 from insitu.sql.relation import Kind, Relation, Schema
+from insitu.sql.settings import local_settings
 
 BOOL, INT8, INT2, INT4, TEXT = 16, 20, 21, 23, 25
 FLOAT4, FLOAT8, VARCHAR, NUMERIC, UUID = 700, 701, 1043, 1700, 2950
@@ -103,6 +104,11 @@ class PostgresEngine(Engine):
     @property
     def runs_kernels(self) -> bool:
         return not self.why_not_inside()
+
+    def create_table(self, table: exp.Table, query: Sql, replace: bool = False) -> None:
+        """The planner overrates the cost of taking a row from a worker, and would score in one process."""
+        with self.transaction(), local_settings(self.fetch, {"parallel_tuple_cost": "0.02"}):
+            super().create_table(table, query, replace)
 
     def _replace_table(self, table: exp.Table, query: Sql) -> None:
         """The query may read the old table, so the new one is made beside it first."""
