@@ -27,6 +27,8 @@ from insitu.tables.spec import Needs
 from insitu.tables.summary import joined
 
 CHARTED_COLUMNS, CHARTED_CLASSES, CHARTED_LEVELS = 8, 10, 12
+# A larger table is read again for the second pass, so that memory does not grow with the rows.
+KEPT_VALUES = 11_000_000
 
 
 class Tally(Record, frozen=True):
@@ -77,7 +79,7 @@ class NaiveBayes(Classifier[Tally]):
 
     def _solve(self, data: Dataset) -> Tally:
         check_has_two_classes(data.design.classes, self.title)
-        tally = self._tally(data)
+        tally = self._tally(data, keep=data.labelled_rows * len(data.scanned) <= KEPT_VALUES)
         self._narrow(data, tally)
         design = data.design
         guess = self._likelihood(
@@ -107,14 +109,15 @@ class NaiveBayes(Classifier[Tally]):
             2, 2, shape.columns * per_column, terms, flops, cells, 0.002 * shape.groups, cells, compiled=True
         )
 
-    def _tally(self, data: Dataset) -> Tally:
+    def _tally(self, data: Dataset, keep: bool = False) -> Tally:
         design, classes = data.design, data.codes(data.design.classes)
         numbers, levels, every = data.scan.summarize_all(
             [
                 ProfileOf((data.inputs(design.numbers),), data.weight, classes),
                 CountsOf(tuple(map(data.codes, design.categories)), classes, data.weight),
                 ProfileOf(()),
-            ]
+            ],
+            keep,
         )
         if not np.isfinite(numbers.scatter).all():
             raise too_large(design.numbers[int(np.argwhere(~np.isfinite(numbers.scatter))[0, 1])].name)
