@@ -59,6 +59,25 @@ def test_groups_with_different_classes_score_together(place):
     assert models.evaluate(place.load(data))["accuracy"] == 1
 
 
+@pytest.mark.parametrize("model", [insitu.LogisticRegression, insitu.NaiveBayes, insitu.DecisionTree])
+def test_groups_are_evaluated_by_their_own_predictions(place, model):
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 3)), columns=["a", "b", "y"])
+    data = data.assign(y=np.digitize(data.a + data.y, [-0.5, 0.5]), shop=["p", "q"] * 150)
+    models = place.fit(model(), data, "y", by="shop")
+    right = np.mean(place.predict(models, data)["prediction"] == data.y)
+    assert models.evaluate(place.load(data))["accuracy"] == pytest.approx(right)
+
+
+def test_groups_that_impute_are_evaluated_by_their_own_predictions(place):
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 3)), columns=["a", "b", "y"])
+    data = data.assign(
+        y=data.a + data.y, b=data.b.mask(data.b > 1), c=list("uvw") * 100, shop=["p", "q"] * 150
+    )
+    models = place.fit(insitu.LinearRegression(), data, "y", by="shop", missing="mean")
+    expected = metrics.r2_score(data.y, place.predict(models, data)["prediction"])
+    assert models.evaluate(place.load(data))["r2"] == pytest.approx(expected)
+
+
 def test_each_group_imputes_its_own_means(duck):
     models = insitu.LinearRegression().fit(rows(), "amount", COLUMNS, by="shop", missing="mean")
     north = insitu.read(rows()).where("shop = 'north'")

@@ -37,7 +37,8 @@ class Frame:
     inputs: Sequence[Sql] = ()
     pretty: bool = False
     sketch: bool = False
-    """A frame that is only read by `named` saves rendering its values, and may name equal ones twice."""
+    """A frame that is only read by `named` saves rendering its values, and may name equal ones twice. Its
+    names are never those that another frame gives, so they can be brought into one."""
     _steps: dict[str, _Step] = field(default_factory=dict)
     _names: dict[str, str] = field(default_factory=dict)
     _sizes: Counter[int] = field(default_factory=Counter)
@@ -63,7 +64,8 @@ class Frame:
             uses = _columns_in([value])
             stage = 1 + self._last_stage(uses)
             self._sizes[stage] += 1
-            name = self._names[text] = name or f"insitu_{stage}_{self._sizes[stage]}"
+            prefix = "insitu_own" if self.sketch else "insitu"
+            name = self._names[text] = name or f"{prefix}_{stage}_{self._sizes[stage]}"
             self._steps[name] = _Step(value, text, uses, stage)
         return b.column(self._names[text])
 
