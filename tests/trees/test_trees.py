@@ -115,6 +115,18 @@ def test_missing_values_follow_a_learned_branch(place, method):
     assert place.predict(model, {"x": pa.array([None], pa.int64())})["prediction"] == ["B"]
 
 
+@pytest.mark.parametrize("method", ["c45", "mate"])
+def test_a_level_whose_nodes_are_mostly_finished_is_still_counted(place, method):
+    rows = (
+        insitu.example()
+        .to_arrow()
+        .select(["area_m2", "rooms", "district", "age_years", "garden", "sold_fast"])
+    )
+    assert_same_model(
+        place.fit(DecisionTree(method), rows, "sold_fast"), DecisionTree(method).fit(rows, "sold_fast")
+    )
+
+
 def test_an_unseen_level_is_scored_from_the_other_columns(place):
     rows = {"g": ["red"] * 12 + ["blue"] * 8, "x": [0, 1] * 10, "y": ["a", "b"] * 6 + ["c"] * 8}
     model = place.fit(DecisionTree(), rows, "y")

@@ -16,6 +16,8 @@ from insitu.sql.dialects import LONGEST_CASE, Dialect
 
 # More ranges than this are found by binary search.
 MOST_RANGES = 3
+# PostgreSQL would take a CASE of bare NULLs for text.
+_NO_OUTCOME = b.verbatim("CAST(NULL AS INT)")
 
 
 class Routes(Record, frozen=True):
@@ -72,7 +74,7 @@ class Routes(Record, frozen=True):
         outcomes: Sequence[int | None],
     ) -> Sql:
         """The outcome of the leaf that a row reaches. `values` has each column's value, or if `coded`, its code."""
-        return b.as_integer(_Writer(self, dialect, values, coded, outcomes).subtree(0))
+        return _Writer(self, dialect, values, coded, outcomes).subtree(0)
 
 
 _BY_NODE = ("column", "first", "stop")
@@ -138,7 +140,7 @@ class _Writer:
                 branches.append((self._goes_to(set(single), j, ends, children), search))
             branches += [(self._goes_to({c}, j, ends, children), self.subtree(c)) for c in owned]
         outcome = self.outcomes[node]
-        return b.case(branches, None if outcome is None else b.integer(outcome))
+        return b.case(branches, _NO_OUTCOME if outcome is None else b.integer(outcome))
 
     def _goes_to(self, chosen: Collection[int], j: int, ends: list[float], children: list[int]) -> Sql:
         """Ranges are open at infinity, so no missing value lies in one. Its branch is "none of the others"."""
