@@ -168,6 +168,8 @@ def test_an_error_in_the_middle_of_an_export_is_raised(cluster):
         )
         with pytest.raises(insitu.InsituError, match="division by zero"):
             rows.to_arrow()
+        with pytest.raises(insitu.InsituError, match=r"^division by zero$"):
+            insitu.PCA().fit(rows, columns="y", mode="cloud")
         assert database.sql("SELECT x FROM generate_series(1, 500000) x").to_arrow()["x"].to_pylist() == [
             *range(1, 500_001)
         ]

@@ -1,8 +1,9 @@
-"""Running kernels over a stream of Arrow batches, on all cores."""
+"""Streams of Arrow batches: making one, and running kernels over one on all cores."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from insitu.summaries.lane import Lane, Requests, merged
@@ -80,3 +81,26 @@ class Lanes:
             thread.shutdown(cancel_futures=True)
         self._lanes.clear()
         self._fed.clear()
+
+
+@contextmanager
+def reading(schema: "pa.Schema", batches: Iterable["pa.RecordBatch"]) -> Iterator["pa.RecordBatchReader"]:
+    """A reader whose failure is raised as itself. Arrow would hand on only a traceback's text."""
+    import pyarrow as pa
+
+    failures: list[BaseException] = []
+
+    def watched() -> Iterator["pa.RecordBatch"]:
+        try:
+            yield from batches
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            failures.append(error)
+            raise
+
+    try:
+        yield pa.RecordBatchReader.from_batches(schema, watched())
+    finally:
+        if failures:
+            raise failures[0]

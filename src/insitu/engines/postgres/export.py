@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
+from insitu.engines.arrow import reading
 from insitu.engines.postgres import base
 from insitu.sql.frame import Frame
 from insitu.sql.relation import Relation
@@ -48,12 +49,15 @@ def export_rows(engine: "ClientEngine", sql: str) -> Iterator[pa.RecordBatchRead
     parsing = csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
 
     def parse(chunk: bytes) -> list[pa.RecordBatch]:
-        reading = csv.ReadOptions(column_names=names, block_size=len(chunk) + 1)
-        parsed = csv.read_csv(pa.py_buffer(chunk), reading, parsing, converting)
+        naming = csv.ReadOptions(column_names=names, block_size=len(chunk) + 1)
+        parsed = csv.read_csv(pa.py_buffer(chunk), naming, parsing, converting)
         return list(parsed.rename_columns(schema.names).to_batches())
 
-    with engine.copying(sql, "FORMAT csv") as chunks:
-        yield pa.RecordBatchReader.from_batches(schema, (batch for chunk in chunks for batch in parse(chunk)))
+    with (
+        engine.copying(sql, "FORMAT csv") as chunks,
+        reading(schema, (batch for chunk in chunks for batch in parse(chunk))) as reader,
+    ):
+        yield reader
 
 
 @contextmanager
@@ -72,8 +76,11 @@ def export_inputs(engine: "ClientEngine", frame: Frame) -> Iterator[pa.RecordBat
                 [pa.array(column, mask=np.isnan(column)) for column in columns], schema=schema
             )
 
-    with engine.copying(engine.render(query), "FORMAT binary") as chunks:
-        yield pa.RecordBatchReader.from_batches(schema, parse(chunks))
+    with (
+        engine.copying(engine.render(query), "FORMAT binary") as chunks,
+        reading(schema, parse(chunks)) as reader,
+    ):
+        yield reader
 
 
 def _arrow_type(column: Any) -> pa.DataType:

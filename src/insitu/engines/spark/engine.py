@@ -12,6 +12,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import to_arrow_schema
 from sqlglot import exp
 
+from insitu.engines.arrow import reading
 from insitu.engines.engine import Engine, Result, Sharing
 from insitu.engines.scan import Scan
 from insitu.engines.spark.scan import SparkScan
@@ -91,9 +92,8 @@ class SparkEngine(Engine):
                 with self._streamed(result) as reader:
                     yield reader
 
-    @contextmanager
-    def _streamed(self, result: DataFrame) -> Iterator[pa.RecordBatchReader]:
-        schema, failures = to_arrow_schema(result.schema, timezone="UTC"), []
+    def _streamed(self, result: DataFrame) -> AbstractContextManager[pa.RecordBatchReader]:
+        schema = to_arrow_schema(result.schema, timezone="UTC")
 
         def packed(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for batch in batches:
@@ -101,21 +101,12 @@ class SparkEngine(Engine):
                 yield pa.record_batch({"batch": [typed.serialize().to_pybytes()]})
 
         def unpacked(rows: Iterator[Any]) -> Iterator[pa.RecordBatch]:
-            try:
-                for (batch,) in rows:
-                    self.session.bytes_out += len(batch)
-                    yield pa.ipc.read_record_batch(pa.py_buffer(batch), schema)
-            except Exception as error:
-                failures.append(error)
-                raise
+            for (batch,) in rows:
+                self.session.bytes_out += len(batch)
+                yield pa.ipc.read_record_batch(pa.py_buffer(batch), schema)
 
         numbered = result.toDF(*(f"column{i}" for i in range(len(schema))))
-        rows = map_in_arrow(numbered, packed, "batch binary").toLocalIterator(True)
-        try:
-            yield pa.RecordBatchReader.from_batches(schema, unpacked(rows))
-        finally:
-            if failures:  # Arrow hands its reader only the error's text
-                raise failures[0]
+        return reading(schema, unpacked(map_in_arrow(numbered, packed, "batch binary").toLocalIterator(True)))
 
     def schema(self, relation: Relation) -> Schema:
         with self.session.running():
