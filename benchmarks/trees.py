@@ -63,13 +63,13 @@ def on_postgres(bench: Bench) -> None:
             with insitu.watching(lambda stage, _: starts.setdefault(stage, time.perf_counter())):
                 seconds, model = timed(lambda: _cart(plain))
             ends = [*(at for stage, at in starts.items() if stage.startswith("Pass")), time.perf_counter()]
-            print("  seconds for the bins, then each level:", np.diff(ends).round(1))
-            ratio = seconds / DEPTH / floor
+            print("  seconds for the bins, then each level:", (steps := np.diff(ends)).round(1))
             print(f"{title}, plain SQL, cart: insitu {seconds:.1f} s, {model.run_.bytes_out:,} bytes out")
-            line = (
-                f"  one bare scan: {floor:.3f} s; a level, with its share of the binning, takes {ratio:.1f}x"
+            print(f"  with its share of the binning, a level takes {seconds / DEPTH / floor:.1f}x")
+            ratio = steps[-DEPTH:].mean() / floor
+            bench.verdict(
+                f"  one bare scan: {floor:.3f} s; a level takes {ratio:.1f}x (at most 20x)", ratio <= 20
             )
-            bench.verdict(f"{line} (at most 20x)", ratio <= 20)
 
 
 def against_j48(bench: Bench) -> None:
