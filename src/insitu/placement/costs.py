@@ -24,7 +24,7 @@ TERM = 2.5e-5
 FLOP = 1.1e-10
 PACK, CURSOR_ROW = 1.6e-8, 4e-7
 """Handing one value, and one row of a view, to the kernels inside the server."""
-SEND, RECEIVE_ROW, RECEIVE = 4.5e-8, 2.2e-6, 1.3e-7
+SEND, RECEIVE_ROW, RECEIVE = 4.5e-8, 1e-7, 7e-8
 """Copying one value out of the server; and taking one row, and one value, into the caller's DuckDB."""
 ARROW = 4e-9
 """Handing one value from DuckDB to the kernels."""
