@@ -81,7 +81,7 @@ class LogisticRegression(Classifier[Logits]):
 
     alpha: Annotated[Size, doc("The ridge penalty: 0 for none.")] = 0.0
     class_weight: ClassWeight = None
-    max_iter: Annotated[Count, doc("The most passes for Newton's method.")] = 100
+    max_iter: Annotated[Count, doc("The most passes for finding the coefficients.")] = 100
 
     def _workload(self, shape: Shape) -> Workload:
         """About six Newton steps, each like a pass of weighted moments."""
