@@ -35,11 +35,6 @@ def compiled_exactly(function: Function) -> Function:
     return _compile(function, False)
 
 
-def compiled_for_finite(function: Function) -> Function:
-    """The same, for values that are all finite, which lets minima and maxima vectorise too."""
-    return _compile(function, True)
-
-
 def is_worth_compiling(rows: int, work_per_row: int) -> bool:
     """Whether a kernel should take its compiled loops to a block. A short block is a small table's only one."""
     return "numba" in sys.modules or rows >= 16_384 or rows * work_per_row > 2_000_000

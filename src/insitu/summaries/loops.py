@@ -6,7 +6,7 @@ import numpy as np
 from numba import carray, types
 from numba.extending import intrinsic
 
-from insitu.arrays import Bools, Floats, Ints, compiled, compiled_exactly, compiled_for_finite
+from insitu.arrays import Bools, Floats, Ints, compiled, compiled_exactly
 
 # Rows are multiplied in tiles that stay in the processor's cache.
 TILE = 256
@@ -225,17 +225,24 @@ def add_profile(x: Ints, weights: Floats, groups: Ints, totals: Floats, state: F
                 _merge_run(state[g, j], count, values[0], *_run_sums(values[:count], w))
 
 
-@compiled_for_finite
+@compiled
 def _run_sums(values: Floats, weights: Floats) -> tuple[float, float, float, float, float]:
     """The weight, the sums of the gaps from the first value and of their squares, and the extremes."""
     n = first = second = 0.0
-    low = high = shift = values[0]
+    shift, bits = values[0], values.view(np.int64)
+    low = high = _ordered(bits[0])
     for r in range(len(values)):
-        value, w = values[r], weights[r]
-        gap = value - shift
+        gap, w, key = values[r] - shift, weights[r], _ordered(bits[r])
         n, first, second = n + w, first + w * gap, second + w * gap * gap
-        low, high = value if value < low else low, value if value > high else high
-    return n, first, second, low, high
+        low, high = min(low, key), max(high, key)
+    extremes = np.array([_ordered(low), _ordered(high)]).view(np.float64)
+    return n, first, second, extremes[0], extremes[1]
+
+
+@compiled
+def _ordered(bits: Any) -> Any:
+    """A double's bits as an integer that sorts alike, and back. Only integers' extremes vectorise."""
+    return bits ^ ((bits >> 63) & 0x7FFF_FFFF_FFFF_FFFF)
 
 
 @compiled_exactly
