@@ -2,6 +2,8 @@
 
 import json
 import socket
+import subprocess
+import sys
 import time
 
 import pytest
@@ -55,6 +57,16 @@ def test_progress_and_cancelling(db, spark, remote):
         insitu.KMeans(2).fit(remote.sql(slow))
     wait_until(lambda: not spark.sparkContext.statusTracker().getActiveJobsIds(), 5)
     assert remote.sql("SELECT 1").rows() == [(1,)]
+
+
+def test_a_script_that_leaves_its_sessions_open_still_ends(url):
+    script = (
+        "import sys, insitu\n"
+        "sessions = [insitu.connect(sys.argv[1]) for _ in range(2)]\n"
+        "print([len(one.table('shared_blobs').limit(3).to_arrow()) for one in sessions])"
+    )
+    ended = subprocess.run([sys.executable, "-c", script, url], capture_output=True, timeout=60, check=True)
+    assert ended.stdout == b"[3, 3]\n"
 
 
 def test_a_wrong_address_is_refused_quickly_and_without_its_token():

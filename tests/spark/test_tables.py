@@ -7,9 +7,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import insitu
-from insitu.engines.spark import engine
+from insitu.engines.spark import export
 from insitu.errors import EngineError, ParameterError
 from tests.support.compare import assert_close, assert_same_model
+from tests.support.spark import connect_url
 
 
 def line(table):
@@ -66,9 +67,11 @@ def test_scores_are_saved_in_spark_and_replaced_whole_or_not_at_all(db, spark, p
         saved.save("a_view", replace=True)
 
 
-@pytest.mark.parametrize("collected", [0, 1 << 40], ids=["streamed", "collected"])
-def test_rows_of_every_type_come_out_in_order(db, tmp_path, monkeypatch, collected):
-    monkeypatch.setattr(engine, "COLLECTED_BYTES", collected)
+@pytest.mark.parametrize("way", ["streamed", "collected", "connect"])
+def test_rows_of_every_type_come_out_in_order(db, spark, tmp_path, monkeypatch, request, way):
+    monkeypatch.setattr(export, "COLLECTED_BYTES", 0 if way == "streamed" else 1 << 40)
+    if way == "connect":
+        request.addfinalizer((db := insitu.connect(connect_url(spark))).close)
     table = db.sql(
         "SELECT id AS `a.b`, 1.50 AS price, 'é' AS word, id > 1 AS flag, DATE'2024-02-29' AS day, "
         "TIMESTAMP'2024-01-01 12:00:00Z' AS moment, array(id) AS list, NULL AS nothing FROM range(0, 4, 1, 2)"
@@ -90,6 +93,7 @@ def test_rows_of_every_type_come_out_in_order(db, tmp_path, monkeypatch, collect
     ]
     for found in (table.to_arrow(), pq.read_table(tmp_path / "rows.parquet")):
         assert [list(row.values()) for row in found.to_pylist()] == expected
+    assert table.where("price < 0").to_arrow().equals(table.to_arrow()[:0])
     with pytest.raises(EngineError, match="DIVIDE_BY_ZERO"):
         db.sql("SELECT 1 / (3 - id) AS x FROM range(0, 4, 1, 2)").write(tmp_path / "never.csv")
     assert not (tmp_path / "never.csv").exists()

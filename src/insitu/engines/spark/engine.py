@@ -2,21 +2,20 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.pandas.types import to_arrow_schema
 from sqlglot import exp
 
-from insitu.engines.arrow import reading
 from insitu.engines.engine import Engine, Result, Sharing
 from insitu.engines.scan import Scan
+from insitu.engines.spark.export import export_rows
 from insitu.engines.spark.scan import SparkScan
-from insitu.engines.spark.session import map_in_arrow, session_for
+from insitu.engines.spark.session import session_for
 from insitu.engines.spark.shipping import prepare_executors
 from insitu.errors import EngineError, ParameterError
 from insitu.sql import build as b
@@ -24,9 +23,8 @@ from insitu.sql.build import Sql
 from insitu.sql.dialects import SPARK
 from insitu.sql.frame import Frame
 from insitu.sql.relation import Kind, Relation, Schema
+from insitu.summaries.request import Row
 
-# A result that Spark expects to be larger comes a partition at a time, so that no driver has to hold it all.
-COLLECTED_BYTES = 64 << 20
 VIEW_PREFIX = "insitu_rows_"
 
 _KINDS: dict[str, Kind] = {
@@ -36,7 +34,9 @@ _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("string", "char", "varchar"), "text"),
     **dict.fromkeys(("date", "time", "timestamp", "timestamp_ntz"), "time"),
 }
-_STATISTICS = re.compile(r"Statistics\(sizeInBytes=([\d.E+]+) ([KMGTPE]?)i?B(?:, rowCount=([\d.E+]+))?")
+_STATISTICS = re.compile(
+    r"Statistics\(sizeInBytes=(?P<size>[\d.E+]+) (?P<unit>[KMGTPE]?)i?B(?:, rowCount=(?P<rows>[\d.E+]+))?"
+)
 
 _views: WeakKeyDictionary[DataFrame, str] = WeakKeyDictionary()
 
@@ -53,6 +53,12 @@ class SparkEngine(Engine):
     @property
     def bytes_out(self) -> int:
         return self.session.bytes_out
+
+    def fetch(self, query: Sql | str) -> Sequence[Row]:
+        if not isinstance(query, exp.Query):
+            return super().fetch(query)
+        with self.session.running():
+            return self.session.collect(self.session.query(self.render(query)))
 
     def _run(self, sql: str) -> Result:
         with self.session.running():
@@ -79,38 +85,12 @@ class SparkEngine(Engine):
                 _views[source] = table.name
         return Relation(table)
 
-    @contextmanager
-    def batches(self, query: Sql | str) -> Iterator[pa.RecordBatchReader]:
-        sql = self.render(query)
-        with self.session.running():
-            result = self.spark.sql(sql)
-            if self._statistics(sql)[0] <= COLLECTED_BYTES:
-                rows = result.toArrow()
-                self.session.bytes_out += rows.nbytes
-                yield rows.to_reader()
-            else:
-                with self._streamed(result) as reader:
-                    yield reader
-
-    def _streamed(self, result: DataFrame) -> AbstractContextManager[pa.RecordBatchReader]:
-        schema = to_arrow_schema(result.schema, timezone="UTC")
-
-        def packed(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            for batch in batches:
-                typed = batch.rename_columns(schema.names).cast(schema)
-                yield pa.record_batch({"batch": [typed.serialize().to_pybytes()]})
-
-        def unpacked(rows: Iterator[Any]) -> Iterator[pa.RecordBatch]:
-            for (batch,) in rows:
-                self.session.bytes_out += len(batch)
-                yield pa.ipc.read_record_batch(pa.py_buffer(batch), schema)
-
-        numbered = result.toDF(*(f"column{i}" for i in range(len(schema))))
-        return reading(schema, unpacked(map_in_arrow(numbered, packed, "batch binary").toLocalIterator(True)))
+    def batches(self, query: Sql | str) -> AbstractContextManager[pa.RecordBatchReader]:
+        return export_rows(self.session, self.render(query))
 
     def schema(self, relation: Relation) -> Schema:
         with self.session.running():
-            fields = self.spark.sql(self.render(relation.select())).schema.fields
+            fields = self.session.query(self.render(relation.select())).schema.fields
         return {field.name: _KINDS.get(field.dataType.typeName(), "other") for field in fields}
 
     def tables(self) -> list[str]:
@@ -128,23 +108,19 @@ class SparkEngine(Engine):
 
     def estimate_rows(self, relation: Relation) -> int:
         """Without ANALYZE TABLE, Spark knows only the files' size. A value is then taken for eight bytes."""
-        size, rows = self._statistics(self.render(relation.select()))
-        if rows is None:
-            rows = size / (8 * len(self.schema(relation))) if size < 2**60 else 0
-        return round(rows)
+        found = _STATISTICS.search(self.fetch(f"EXPLAIN COST {self.render(relation.select())}")[0][0])
+        if not found:
+            return 0
+        if found["rows"]:
+            return round(float(found["rows"]))
+        size = float(found["size"]) * 1024 ** " KMGTPE".index(found["unit"] or " ")
+        return round(size / (8 * len(self.schema(relation)))) if size < 2**60 else 0
 
     def sharing(self, relation: Relation) -> Sharing:
         """Spark cuts a range into one partition for each core that it has, which is how Connect can tell."""
         query = "SELECT MAX(part) + 1 FROM (SELECT SPARK_PARTITION_ID() AS part FROM RANGE(100000))"
         cores = int(self.fetch(query)[0][0])
         return Sharing(cores, cores)
-
-    def _statistics(self, sql: str) -> tuple[float, float | None]:
-        found = _STATISTICS.search(self.fetch(f"EXPLAIN COST {sql}")[0][0])
-        if not found:
-            return 2.0**63, None
-        size, unit, rows = found.groups()
-        return float(size) * 1024 ** " KMGTPE".index(unit or " "), float(rows) if rows else None
 
     def transaction(self, read_only: bool = False) -> AbstractContextManager[None]:
         """Spark has none. Each statement is whole by itself, and a scan sees the files that it began with."""

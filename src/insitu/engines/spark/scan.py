@@ -31,9 +31,9 @@ class SparkScan(Scan):
         self.session, self.budget = session, budget
         self.name, self.width = os.urandom(8).hex(), len(frame.inputs)
         # Spark writes Arrow a value at a time, and does it half again as fast to one column as to many.
-        row = exp.Array(expressions=frame.packed())
+        row = exp.Array(expressions=[*map(b.double, frame.inputs)])
         with session.running():
-            self.rows = session.spark.sql(frame.dialect.render(frame.select([b.alias(row, "row")])))
+            self.rows = session.query(frame.dialect.render(frame.select([b.alias(row, "row")])))
             self.partitions = session.partitions(self.rows)
         self.tickets: DataFrame | None = None
         self.promised: int | None = None

@@ -5,6 +5,7 @@ import os
 import re
 import threading
 import warnings
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -42,6 +43,10 @@ class Session(ABC):
     @abstractmethod
     def ship(self, archive: str) -> None:
         """Put a zip file on the executors' Python path."""
+
+    def query(self, sql: str) -> DataFrame:
+        """The rows of a statement that only reads."""
+        return self.spark.sql(sql)
 
     def partitions(self, rows: DataFrame) -> int | None:
         """How many there will be, if that can be told without running anything."""
@@ -215,6 +220,14 @@ class Connect(Session):
     def ship(self, archive: str) -> None:
         self.spark.addArtifacts(archive, pyfile=True)
 
+    def query(self, sql: str) -> DataFrame:
+        """`spark.sql` would send the text once more, to see if it is a command. A long one takes seconds to parse."""
+        from pyspark.sql.connect.dataframe import DataFrame as Remote
+        from pyspark.sql.connect.plan import SQL
+
+        spark: Any = self.spark
+        return Remote(SQL(sql), spark)
+
 
 class Dialled(Connect):
     """A session of our own on a Spark Connect server. It never becomes the process's active session."""
@@ -240,14 +253,19 @@ class Dialled(Connect):
             spark.client.close()
             raise
         spark.client.set_retry_policies([DefaultPolicy(max_retries=8, max_backoff=5_000)])
+        # PySpark would close it only after the interpreter has ended gRPC's threads, and wait for them for good.
+        self._hang_up = weakref.finalize(spark, _hang_up, spark.client)
 
     def close(self) -> None:
-        client: Any = self.spark.client
-        if not client.is_closed:
-            with suppress(PySparkException):
-                client.set_retry_policies([])
-                client.release_session()
-            client.close()
+        self._hang_up()
+
+
+def _hang_up(client: Any) -> None:
+    if not client.is_closed:
+        with suppress(PySparkException):
+            client.set_retry_policies([])
+            client.release_session()
+        client.close()
 
 
 def session_for(source: SparkSession | str) -> Session:

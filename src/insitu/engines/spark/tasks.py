@@ -159,7 +159,7 @@ class _Rows:
     def __iter__(self) -> Iterator[Floats]:
         block, filled = np.empty((self.width, block_rows(self.width))), 0
         for batch in self.batches:
-            values = batch.column(0).flatten().to_numpy()
+            values = batch.column(0).flatten().to_numpy(zero_copy_only=False)  # NULL becomes NaN
             self.count += batch.num_rows
             self.checksum = _wrapped(self.checksum + int(values.view(np.int64).sum()))
             rows = values.reshape(-1, self.width)
