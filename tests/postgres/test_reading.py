@@ -185,3 +185,14 @@ def test_levels_are_told_apart_whatever_the_collation(cluster):
     with insitu.connect(cluster.url()) as database:
         described = database.table("collated").describe()
     assert (described["a"]["commonest"], described["b"]["commonest"]) == ({"x": 2, "X": 1}, {"p": 2, "q": 1})
+
+
+@pytest.mark.parametrize("model", [insitu.KMeans(3), insitu.PCA(3)], ids=repr)
+def test_a_thousand_columns_are_scored_beside_all_of_them(plain_server, model):
+    x = np.random.default_rng(0).normal(size=(1_000, 12)).astype("f4")
+    wide = {f"x{j}": column for j, column in enumerate(x)}
+    table = Place("plain", plain_server, "hybrid").load(wide)
+    expected = model.fit(wide).predict(wide, errors=True).rows()
+    assert_allclose(model.predict(table, errors=True).rows(), expected, rtol=1e-6)
+    standalone = model.to_sql("postgres", table.relation.table.name, errors=True)
+    assert_allclose(plain_server.database.engine.fetch(standalone), expected, rtol=1e-6)

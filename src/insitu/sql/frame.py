@@ -14,6 +14,8 @@ from insitu.sql.dialects import Dialect
 from insitu.sql.relation import Relation
 
 WIDE, MANY_PRODUCTS = 200, 64
+# PostgreSQL allows 1,664 columns at each step of a plan.
+MOST_CARRIED = 1_660
 
 
 @dataclass
@@ -29,7 +31,7 @@ class Frame:
     """A relation seen as numbered inputs: doubles, or integer codes of categories.
 
     `let` names a value. `select` then nests one subquery per stage, each carrying only what later stages
-    use, which keeps wide tables under PostgreSQL's limit of 1,664 columns.
+    use.
     """
 
     dialect: Dialect
@@ -76,7 +78,7 @@ class Frame:
 
     def on_vectors(self, function: str, values: Sequence[Sql], constants: Floats) -> list[Sql]:
         """The function of the list of values and each row of constants. It is NaN where a value is missing."""
-        vector = self.let(b.call("LIST_VALUE", *map(self.dialect.nan_for_null, values)))
+        vector = self._vector(values)
         return [b.call(function, vector, self.dialect.numbers(row)) for row in constants]
 
     def inner_products(self, values: Sequence[Sql], weights: Floats) -> list[list[Sql]]:
@@ -85,6 +87,15 @@ class Frame:
             return [[product] for product in self.on_vectors("LIST_INNER_PRODUCT", values, weights)]
         values = [self.let(value) for value in values] if len(weights) > 2 else values
         return [[*map(b.times, map(self.dialect.number, row), values)] for row in weights]
+
+    def squared_length(self, values: Sequence[Sql]) -> Sql:
+        if self.takes_vectors(len(values), 1):
+            vector = self._vector(values)
+            return b.call("LIST_INNER_PRODUCT", vector, vector)
+        return b.total([b.times(value, value) for value in map(self.let, values)])
+
+    def _vector(self, values: Sequence[Sql]) -> Sql:
+        return self.let(b.call("LIST_VALUE", *map(self.dialect.nan_for_null, values)))
 
     def named(self) -> dict[str, tuple[int, Sql]]:
         """The stage and value behind each reference."""
@@ -114,9 +125,14 @@ class Frame:
         if not stages and first is None and where is None:
             query = self.relation.select([exp.Star(), *outputs] if star else outputs)
             return query.group_by(*group, copy=False) if group else query
+        stages.reverse()
+        if not self.dialect.columnar and (star or any(len(names) > MOST_CARRIED for names in stages)):
+            every = [exp.Column(this=exp.Star(), table=b.identifier("t"))] * star
+            query = b.select([*every, *outputs], query, where, group)
+            return _with_laterals(query, self._computed(stages), max(len(needed), len(self.inputs)))
         if star:
-            return self._with_every_column(outputs, stages[::-1])
-        for stage, names in enumerate(stages[::-1], 1):
+            return self._with_every_column(outputs, self._computed(stages))
+        for stage, names in enumerate(stages, 1):
             values = [self._carried(name, stage) for name in names]
             query = self.relation.select(values) if stage == 1 and first is None else b.select(values, query)
             query = self.dialect.fence(query)
@@ -153,27 +169,19 @@ class Frame:
         )
         return query
 
-    def _with_every_column(self, outputs: Sequence[Sql], stages: list[list[str]]) -> exp.Select:
-        """PostgreSQL has no `* EXCEPT`, so there each stage is a lateral subquery beside the row."""
-        own = [
-            [name for name in names if name in self._steps and self._steps[name].stage == stage]
+    def _with_every_column(self, outputs: Sequence[Sql], steps: list[list[Sql]]) -> exp.Select:
+        query = self.relation.select([exp.Star(), *steps[0]])
+        for later in steps[1:]:
+            query = b.select([exp.Star(), *later], query)
+        own = [value.alias for step in steps for value in step]
+        return b.select([self.dialect.star_without(own), *outputs], query)
+
+    def _computed(self, stages: list[list[str]]) -> list[list[Sql]]:
+        """What each stage adds to the row."""
+        return [
+            [self._carried(name, stage) for name in names if self._last_stage([name]) == stage]
             for stage, names in enumerate(stages, 1)
         ]
-        values = [[self._carried(name, stage) for name in names] for stage, names in enumerate(own, 1)]
-        if self.dialect.columnar:
-            query = self.relation.select([exp.Star(), *values[0]])
-            for later in values[1:]:
-                query = b.select([exp.Star(), *later], query)
-            return b.select(
-                [self.dialect.star_without([name for names in own for name in names]), *outputs], query
-            )
-        query = b.select(
-            [exp.Column(this=exp.Star(), table=b.identifier("t")), *outputs], self.relation.select()
-        )
-        for stage, step in enumerate(values, 1):
-            once = b.select(step).offset(0, copy=False)
-            query.append("joins", exp.Join(this=exp.Lateral(this=b.subquery(once, f"stage{stage}"))))
-        return query
 
     def _last_stage(self, names: Iterable[str]) -> int:
         return max((self._steps[name].stage for name in names if name in self._steps), default=0)
@@ -187,6 +195,19 @@ class Frame:
         if step is None or step.stage != stage:
             return b.column(name)
         return b.alias(step.tree if self.pretty else b.verbatim(step.text), name)
+
+
+def _with_laterals(query: exp.Select, steps: list[list[Sql]], width: int) -> exp.Select:
+    """For PostgreSQL, which has no `* EXCEPT`: each stage as a subquery beside a row of that many columns.
+
+    A stage that would make the row too wide is left for the planner to write out wherever it is used.
+    """
+    for stage, step in enumerate(steps, 1):
+        values = b.select(step)
+        if width + len(step) <= MOST_CARRIED:
+            values, width = values.offset(0, copy=False), width + len(step)
+        query.append("joins", exp.Join(this=exp.Lateral(this=b.subquery(values, f"stage{stage}"))))
+    return query
 
 
 def _columns_in(trees: Iterable[Sql]) -> list[str]:
