@@ -208,6 +208,18 @@ def test_wide_tables(place, width):
     assert_allclose(abs(model.components_), abs(axes[:3]), atol=1e-10)
 
 
+@pytest.mark.parametrize(("scale", "noise"), [(False, 1), (True, 1), (False, 1e-7)])
+def test_a_reconstruction_error_keeps_its_digits_however_small(place, scale, noise):
+    random = np.random.default_rng(0)
+    x = (random.normal(size=(30, 1)) + noise * random.normal(size=(30, 3))) * [1, 2, 5] + 3
+    z = (x - x.mean(axis=0)) / (x.std(axis=0, ddof=1) if scale else 1)
+    expected = ((z @ np.linalg.svd(z)[2][1:].T) ** 2).sum(axis=1)
+    rows = {name: [*column, None if name == "b" else 0] for name, column in zip("abc", x.T, strict=True)}
+    *found, missing = place.predict(insitu.PCA(1, scale).fit(rows), rows, errors=True)["squared_error"]
+    assert_allclose(found, expected, rtol=1e-5)
+    assert missing is None
+
+
 @pytest.fixture(scope="module")
 def long_line():
     x = np.random.default_rng(0).normal(size=(20, 1201))

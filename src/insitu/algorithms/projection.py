@@ -16,6 +16,7 @@ from insitu.reports.blocks import Chart, Grid, Section
 from insitu.sql import build as b
 from insitu.sql.build import Sql
 from insitu.sql.frame import Frame
+from insitu.summaries.clusters.nearest import Space
 from insitu.summaries.terms import Forms
 from insitu.tables.read import read
 from insitu.tables.spec import Names, Needs
@@ -24,6 +25,8 @@ from insitu.tables.table import Table
 
 # An eigenvalue of X'X this far below the largest has lost too many digits, and is taken from R instead.
 SMALL = 1e-6
+# Where the residuals hold this share of the squares, finding them by subtraction costs four digits.
+SIZEABLE = 1e-4
 SHOWN_AXES, CHARTED_COLUMNS = 8, 30
 
 
@@ -118,6 +121,8 @@ class Projection(Model[Axes]):
         if not wanted.errors:
             return outputs
         scores = [frame.let(dialect.flush(score)) for score in scores]
+        if not wanted.reconstruction and axes.residual_squares > SIZEABLE * axes.squares.sum():
+            return outputs | {"squared_error": self._error_by_pythagoras(frame, scores)}
         rebuilt, squares = {}, []
         for j, (name, x) in enumerate(zip(self.feature_names_, axes.scores.numbers.sql(frame), strict=True)):
             loadings = axes.components[:, j] * axes.scale[j]
@@ -130,6 +135,14 @@ class Projection(Model[Axes]):
             miss = frame.let(dialect.flush(miss))
             squares.append(b.times(miss, miss))
         return (rebuilt if wanted.reconstruction else outputs) | {"squared_error": b.total(squares)}
+
+    def _error_by_pythagoras(self, frame: Frame, scores: list[Sql]) -> Sql:
+        """The row's squared length less that of its scores, which takes no product per loading."""
+        axes = self.result_
+        z = Space(axes.scores.numbers, axes.scores.centre, 1 / axes.scale).coordinates(frame)
+        kept = b.total([b.times(score, score) for score in scores])
+        # Rounding can take it a little below 0. GREATEST would also turn NULL into 0.
+        return b.call("ABS", b.minus(frame.squared_length(z), kept))
 
     @property
     def _metrics(self) -> Distortion:

@@ -26,6 +26,8 @@ class Dialect(ABC):
     name: str
     columnar = True
     """Whether a scan of one column is cheaper than a scan of all."""
+    grouping_sets = 1
+    """How many columns are best counted in one GROUP BY."""
     shares_regression_sums = False
     """Whether `REGR_SXX`, `REGR_SXY` and the like cost no more together than one does."""
     has_vectors = False
@@ -129,6 +131,10 @@ class Dialect(ABC):
         """Make the engine compute a subquery's columns once, however often they are used."""
         return query
 
+    def shared(self, query: Sql) -> Sql:
+        """Make the engine run a common table expression once, however often it is read."""
+        return query
+
     def series(self, rows: int, name: str) -> Sql:
         """A table of the numbers from 1, in one column."""
         numbers = exp.GenerateSeries(start=b.integer(1), end=b.integer(rows))
@@ -201,6 +207,7 @@ class DuckDB(Dialect):
 class Postgres(Dialect):
     name = "postgres"
     columnar = False
+    grouping_sets = 100
     shares_regression_sums = True
     hashing: ClassVar = {"enable_sort": "off", "work_mem": "32MB"}
     brackets = "{}"
@@ -247,6 +254,7 @@ class Postgres(Dialect):
 
 class Spark(Dialect):
     name = "spark"
+    grouping_sets = 6
 
     def render(self, tree: Sql, pretty: bool = False) -> str:
         """Before it parses a statement, Spark puts a setting in place of each `${name}`, even inside quotes."""
@@ -261,6 +269,10 @@ class Spark(Dialect):
         if isinstance(node, exp.Literal) and node.is_string:
             return b.verbatim(node.sql(self.name).replace("${", "$\\{"))
         return node
+
+    def shared(self, query: Sql) -> Sql:
+        """Spark writes it out at each use, unless it has a volatile column."""
+        return b.select([exp.Star(), b.alias(b.call("MONOTONICALLY_INCREASING_ID"), "insitu_once")], query)
 
     def numbers(self, values: Iterable[float]) -> Sql:
         return exp.Array(expressions=[*map(self.number, values)])

@@ -109,9 +109,7 @@ def _counts(table: Table, names: list[str], weight: Sql | None) -> Sql:
         )
         return b.select([exp.Star()], query, b.is_known(b.column("position")))
 
-    if dialect.columnar:
-        return b.union_all([tally([i]) for i in range(len(names))])
-    return tally(range(len(names)))
+    return b.union_all([tally(some) for some in chunks(range(len(names)), dialect.grouping_sets)])
 
 
 def _report(counts: Sql, wanted: list[tuple[int, bool]], table: Table, has_text: bool) -> Sql:
@@ -158,4 +156,4 @@ def _report(counts: Sql, wanted: list[tuple[int, bool]], table: Table, has_text:
         [position],
     )
     query = b.union_all([b.select([position, *told, null, null], b.identifier("insitu_facts")), levels])
-    return b.with_tables(query, {"insitu_counts": counts, "insitu_facts": summed})
+    return b.with_tables(query, {"insitu_counts": dialect.shared(counts), "insitu_facts": summed})
