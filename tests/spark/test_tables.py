@@ -3,8 +3,11 @@
 import datetime
 from decimal import Decimal
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import insitu
 from insitu.engines.spark import export
@@ -133,3 +136,15 @@ def test_mistakes_are_explained(db, spark, path, capfd):
             mistake()
         assert "\n" not in str(raised.value)
     assert "stacktrace" not in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_auc_is_exact_though_rows_are_sorted_in_bands(db, spark, classes):
+    random = np.random.default_rng(0)
+    x, w = random.normal(size=600).round(1), random.uniform(1, 3, 600)
+    label = np.digitize(x + random.normal(size=600) / 3, [0, 1][: classes - 1])
+    rows = pa.table({"x": pa.array(x, mask=np.arange(600) < 9), "label": label, "w": w})
+    model = insitu.LogisticRegression().fit(rows, "label", weights="w")
+    chances = model.predict(rows[9:], keep=[], probabilities=True).to_pandas().to_numpy()[:, 1:]
+    each = [roc_auc_score(label[9:] == k, chances[:, k], sample_weight=w[9:]) for k in range(classes)]
+    assert model.evaluate(spark.createDataFrame(rows))["auc"] == pytest.approx(np.mean(each), rel=1e-12)

@@ -11,12 +11,15 @@ from insitu.algorithms.metrics import Evaluation, Metrics, row_counts
 from insitu.arrays import Floats
 from insitu.sql import build as b
 from insitu.sql.build import Level, Sql
+from insitu.sql.dialects import Dialect
 from insitu.tables.design import level_of
 
 # The log loss of a probability of 0 is that of this one, as in scikit-learn.
 LEAST_PROBABILITY = float(np.finfo(float).eps)
 # Each class's AUC takes a sort of all the rows.
 RANKED_CLASSES = 16
+# On a cluster, rows are sorted within 56 bands of the log odds, so that no one task has to sort them all.
+BANDS_PER_UNIT, FAINT = 2, 1e-6
 _KEYS = ("actual", "stranger", "predicted")
 
 
@@ -31,7 +34,9 @@ class Classification(Metrics):
         count = len(classes.levels)
         ranked = [1] if count == 2 else list(range(count)) if count <= RANKED_CLASSES else []
         found = given.fetch(
-            _cells(self._scored(given, ranked), ranked).limit(2 * limits.CLASSES**2, copy=False)
+            _cells(given.frame.dialect, self._scored(given, ranked), ranked).limit(
+                2 * limits.CLASSES**2, copy=False
+            )
         )
         cells = [_Cell(*cell) for cell in found]
         first = [cell for cell in cells if cell.position == 0]
@@ -94,41 +99,48 @@ class Classification(Metrics):
 
 
 class _Cell(NamedTuple):
-    """Sums over the rows of one actual and predicted class, for one ranked class."""
+    """Sums over the rows of one actual and predicted class, for one ranked class and band of its scores."""
 
     actual: int | None
     stranger: str | None
     predicted: Level | None
     position: int
+    band: float | None
     rows: int
     weight: float
     surprise: float
     lead: float | None
-    """Over pairs of a row of the ranked class and another: 1 where the first outranks, -1 where it is outranked."""
+    """Over pairs of a row of the ranked class and another in the band: 1 where the first outranks, -1 if outranked."""
 
 
-def _cells(scored: Sql, ranked: Sequence[int]) -> exp.Select:
+def _cells(dialect: Dialect, scored: Sql, ranked: Sequence[int]) -> exp.Select:
     """Each row counts the other side's rows that score no more. A tie counts once each way, and cancels."""
-    position, score, actual, weight = map(b.column, ("position", "score", "actual", "weight"))
-    keys, sums = [*map(b.column, _KEYS), position], [*map(b.column, ("rows", "weight", "surprise"))]
-    lead = b.double(exp.Null())
+    position, band, score, actual, weight = map(b.column, ("position", "band", "score", "actual", "weight"))
+    keys, sums = [*map(b.column, _KEYS), position, band], [*map(b.column, ("rows", "weight", "surprise"))]
+    number, lead = dialect.number, b.double(exp.Null())
+    odds = b.over(b.plus(score, number(FAINT)), b.minus(number(1 + FAINT), score))
+    banded = b.call("FLOOR", b.times(b.call("LN", odds), number(BANDS_PER_UNIT)))
+    parts = [position] * (len(ranked) > 1) + [band] * dialect.is_distributed
     if ranked:
         own = position if len(ranked) > 1 else b.integer(ranked[0])
         hit, miss = (b.all_of([test(actual, own), b.is_known(score)]) for test in (b.equal, b.unequal))
-        hits, misses = (
-            b.window(b.call("SUM", b.when(side, weight)), [position] * (len(ranked) > 1), [score])
-            for side in (hit, miss)
-        )
+        hits, misses = (b.window(b.call("SUM", b.when(side, weight)), parts, [score]) for side in (hit, miss))
         lead = b.times(weight, b.case([(hit, misses), (miss, exp.Neg(this=hits))]))
-    rows = b.select([*keys, *sums, b.alias(lead, "lead")], scored)
+    rows = b.select([exp.Star(), b.alias(banded if dialect.is_distributed else b.integer(0), "band")], scored)
+    rows = b.select([*keys, *sums, b.alias(lead, "lead")], rows)
     return b.select([*keys, *(b.call("SUM", value) for value in (*sums, b.column("lead")))], rows, None, keys)
 
 
 def _auc(cells: Sequence[_Cell], totals: Floats, ranked: Sequence[int]) -> float | None:
     """P(a row of the class outranks one of another), with ties as halves; for many classes, the mean."""
-    leads = np.bincount([c.position for c in cells], [c.lead or 0.0 for c in cells], len(ranked))[
-        : len(ranked)
-    ]
+    known = [cell for cell in cells if ranked and cell.band is not None and cell.actual is not None]
+    bands = {band: i for i, band in enumerate(sorted({cell.band or 0 for cell in known}))}
+    leads, sides = np.zeros(len(ranked)), np.zeros((2, len(ranked), len(bands)))
+    for cell in known:
+        leads[cell.position] += cell.lead or 0.0
+        sides[int(cell.actual == ranked[cell.position]), cell.position, bands[cell.band or 0]] += cell.weight
+    misses, hits = sides
+    leads += (hits * misses.cumsum(axis=1) - misses * hits.cumsum(axis=1)).sum(axis=1)
     pairs = (totals * (totals.sum() - totals))[list(ranked)]
     return float(np.mean(leads[pairs > 0] / pairs[pairs > 0] + 1) / 2) if (pairs > 0).any() else None
 

@@ -28,6 +28,7 @@ class Dialect(ABC):
     """Whether a scan of one column is cheaper than a scan of all."""
     grouping_sets = 1
     """How many columns are best counted in one GROUP BY."""
+    is_distributed = False
     shares_regression_sums = False
     """Whether `REGR_SXX`, `REGR_SXY` and the like cost no more together than one does."""
     has_vectors = False
@@ -255,6 +256,7 @@ class Postgres(Dialect):
 class Spark(Dialect):
     name = "spark"
     grouping_sets = 6
+    is_distributed = True
 
     def render(self, tree: Sql, pretty: bool = False) -> str:
         """Before it parses a statement, Spark puts a setting in place of each `${name}`, even inside quotes."""
