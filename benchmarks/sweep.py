@@ -29,8 +29,8 @@ from tests.service.running import connection, serving
 
 INTERFACES = ("Python", "SQL", "CLI", "REST")
 VERBS = ("fit", "predict", "evaluate", "report")
-# A run that takes longer than this is timed once, since warming up would change little.
-LONG_SECONDS = 0.7
+# A run that takes longer than this is timed once, cold; but not on the first table, where kernels are compiled.
+LONG_SECONDS = 1.5
 SERVICE_FLAGS = ("--workers", 1, "--upload-mb", 4_000, "--job-memory-mb", 12_000)
 Opener = Callable[[pa.Table, Any, Path], AbstractContextManager[Site]]
 
@@ -145,7 +145,7 @@ class _Race:
 
     def _seconds(self, run: Callable[[], Any]) -> float:
         first = timed(run, pause=False)[0]
-        if first > LONG_SECONDS:
+        if first > LONG_SECONDS and not self.place.endswith("tiny"):
             return first
         return statistics.median(timed(run, pause=False)[0] for _ in range(self.bench.repeats))
 

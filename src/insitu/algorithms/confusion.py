@@ -18,8 +18,7 @@ from insitu.tables.design import level_of
 LEAST_PROBABILITY = float(np.finfo(float).eps)
 # Each class's AUC takes a sort of all the rows.
 RANKED_CLASSES = 16
-# On a cluster, rows are sorted within 56 bands of the log odds, so that no one task has to sort them all.
-BANDS_PER_UNIT, FAINT = 2, 1e-6
+BANDS_PER_UNIT, FAINT = 2_048, 1e-9
 _KEYS = ("actual", "stranger", "predicted")
 
 
@@ -33,11 +32,10 @@ class Classification(Metrics):
         classes = given.design.classes
         count = len(classes.levels)
         ranked = [1] if count == 2 else list(range(count)) if count <= RANKED_CLASSES else []
-        found = given.fetch(
-            _cells(given.frame.dialect, self._scored(given, ranked), ranked).limit(
-                2 * limits.CLASSES**2, copy=False
-            )
-        )
+        rows, dialect = self._scored(given, ranked), given.frame.dialect
+        if dialect.is_distributed and ranked and not self.has_few_scores:
+            rows = _cells(_banded(dialect, rows), ranked, by_band=True)
+        found = given.fetch(_cells(rows, ranked).limit(2 * limits.CLASSES**2, copy=False))
         cells = [_Cell(*cell) for cell in found]
         first = [cell for cell in cells if cell.position == 0]
         scored = [
@@ -87,7 +85,8 @@ class Classification(Metrics):
         if self.has_few_scores:
             sums = {name: b.call("SUM", value) for name, value in sums.items()}
         rows = frame.select(b.aliases(keys | sums), group=b.positions(len(keys) * self.has_few_scores))
-        kept, scores = [*map(b.column, (*_KEYS, *sums))], [b.column(f"score{i}") for i in range(len(ranked))]
+        kept = [*map(b.column, (*_KEYS, *sums)), b.alias(dialect.number(0), "lead")]
+        scores = [b.column(f"score{i}") for i in range(len(ranked))]
         if len(ranked) < 2:
             return b.select(
                 [*kept, *b.aliases({"position": b.integer(0), "score": (scores or [b.integer(0)])[0]})], rows
@@ -99,48 +98,49 @@ class Classification(Metrics):
 
 
 class _Cell(NamedTuple):
-    """Sums over the rows of one actual and predicted class, for one ranked class and band of its scores."""
+    """Sums over the rows of one actual and predicted class, for one ranked class."""
 
     actual: int | None
     stranger: str | None
     predicted: Level | None
     position: int
-    band: float | None
     rows: int
     weight: float
     surprise: float
-    lead: float | None
-    """Over pairs of a row of the ranked class and another in the band: 1 where the first outranks, -1 if outranked."""
+    lead: float
+    """Over pairs of a row of the ranked class and another: 1 where the first outranks, -1 where it is outranked."""
 
 
-def _cells(dialect: Dialect, scored: Sql, ranked: Sequence[int]) -> exp.Select:
-    """Each row counts the other side's rows that score no more. A tie counts once each way, and cancels."""
-    position, band, score, actual, weight = map(b.column, ("position", "band", "score", "actual", "weight"))
-    keys, sums = [*map(b.column, _KEYS), position, band], [*map(b.column, ("rows", "weight", "surprise"))]
-    number, lead = dialect.number, b.double(exp.Null())
+def _banded(dialect: Dialect, scored: Sql) -> Sql:
+    """Narrow bands of the log odds, within which a cluster's tasks can sort rows side by side."""
+    number, score = dialect.number, b.column("score")
     odds = b.over(b.plus(score, number(FAINT)), b.minus(number(1 + FAINT), score))
-    banded = b.call("FLOOR", b.times(b.call("LN", odds), number(BANDS_PER_UNIT)))
-    parts = [position] * (len(ranked) > 1) + [band] * dialect.is_distributed
+    band = b.call("FLOOR", b.times(b.call("LN", odds), number(BANDS_PER_UNIT)))
+    return b.select([exp.Star(), b.alias(band, "band")], scored)
+
+
+def _cells(scored: Sql, ranked: Sequence[int], by_band: bool = False) -> exp.Select:
+    """Each row counts the other side's rows that score no more. A tie counts once each way, and cancels.
+
+    `by_band` counts only within each band, and gives rows like those it took, with the band for a score.
+    """
+    position, score, actual, weight, lead = map(b.column, ("position", "score", "actual", "weight", "lead"))
+    keys, sums = [*map(b.column, _KEYS), position], ("rows", "weight", "surprise")
+    bands = [b.column("band")] * by_band
     if ranked:
-        own = position if len(ranked) > 1 else b.integer(ranked[0])
+        own, parts = (position, [position, *bands]) if len(ranked) > 1 else (b.integer(ranked[0]), bands)
         hit, miss = (b.all_of([test(actual, own), b.is_known(score)]) for test in (b.equal, b.unequal))
         hits, misses = (b.window(b.call("SUM", b.when(side, weight)), parts, [score]) for side in (hit, miss))
-        lead = b.times(weight, b.case([(hit, misses), (miss, exp.Neg(this=hits))]))
-    rows = b.select([exp.Star(), b.alias(banded if dialect.is_distributed else b.integer(0), "band")], scored)
-    rows = b.select([*keys, *sums, b.alias(lead, "lead")], rows)
-    return b.select([*keys, *(b.call("SUM", value) for value in (*sums, b.column("lead")))], rows, None, keys)
+        passed = b.times(weight, b.case([(hit, misses), (miss, exp.Neg(this=hits))]))
+        lead = b.plus(lead, b.call("COALESCE", passed, b.integer(0)))
+    rows = b.select([*keys, *bands, *map(b.column, sums), b.alias(lead, "lead")], scored)
+    totals = b.aliases({name: b.call("SUM", b.column(name)) for name in (*sums, "lead")})
+    return b.select([*keys, *totals, *(b.alias(band, "score") for band in bands)], rows, None, keys + bands)
 
 
 def _auc(cells: Sequence[_Cell], totals: Floats, ranked: Sequence[int]) -> float | None:
     """P(a row of the class outranks one of another), with ties as halves; for many classes, the mean."""
-    known = [cell for cell in cells if ranked and cell.band is not None and cell.actual is not None]
-    bands = {band: i for i, band in enumerate(sorted({cell.band or 0 for cell in known}))}
-    leads, sides = np.zeros(len(ranked)), np.zeros((2, len(ranked), len(bands)))
-    for cell in known:
-        leads[cell.position] += cell.lead or 0.0
-        sides[int(cell.actual == ranked[cell.position]), cell.position, bands[cell.band or 0]] += cell.weight
-    misses, hits = sides
-    leads += (hits * misses.cumsum(axis=1) - misses * hits.cumsum(axis=1)).sum(axis=1)
+    leads = np.bincount([c.position for c in cells], [c.lead for c in cells], len(ranked))[: len(ranked)]
     pairs = (totals * (totals.sum() - totals))[list(ranked)]
     return float(np.mean(leads[pairs > 0] / pairs[pairs > 0] + 1) / 2) if (pairs > 0).any() else None
 
