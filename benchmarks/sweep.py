@@ -29,8 +29,8 @@ from tests.service.running import connection, serving
 
 INTERFACES = ("Python", "SQL", "CLI", "REST")
 VERBS = ("fit", "predict", "evaluate", "report")
-# A run that takes longer than this is timed once, cold; but not on the first table, where kernels are compiled.
-LONG_SECONDS = 1.5
+# A run that takes longer than this is timed once, cold; but not where kernels are first compiled.
+LONG_SECONDS, COMPILING = 1.5, r", tiny,|(DuckDB|PostgreSQL), 1,000 columns, \S+ fit"
 SERVICE_FLAGS = ("--workers", 1, "--upload-mb", 4_000, "--job-memory-mb", 12_000)
 Opener = Callable[[pa.Table, Any, Path], AbstractContextManager[Site]]
 
@@ -131,10 +131,12 @@ class _Race:
 
     def run(self, feature: str, calls: Calls, peer: Callable[[], Any] | None, also: Any = ()) -> None:
         chosen = [interface for interface in calls if interface in {*self.wanted(feature), *also}]
-        theirs = self._seconds(peer) if chosen and peer else None
+        theirs = self._seconds(feature, peer) if chosen and peer else None
         for interface in chosen:
             is_process = interface in ("CLI", "REST")
-            ours = timed(calls[interface])[0] if interface == "CLI" else self._seconds(calls[interface])
+            ours = (
+                timed(calls[interface])[0] if interface == "CLI" else self._seconds(feature, calls[interface])
+            )
             line = f"{self.place}, {feature}, {interface}: insitu {ours:.3f} s"
             if theirs is None:
                 print(line, flush=True)
@@ -143,9 +145,9 @@ class _Race:
                 line += f", peer {whole:.3f} s, {whole / ours:.2f}x"
                 self.bench.verdict(line, whole >= ours or not self.must_win)
 
-    def _seconds(self, run: Callable[[], Any]) -> float:
+    def _seconds(self, feature: str, run: Callable[[], Any]) -> float:
         first = timed(run, pause=False)[0]
-        if first > LONG_SECONDS and not self.place.endswith("tiny"):
+        if first > LONG_SECONDS and not re.search(COMPILING, f"{self.place}, {feature}"):
             return first
         return statistics.median(timed(run, pause=False)[0] for _ in range(self.bench.repeats))
 
