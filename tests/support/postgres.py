@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sysconfig
@@ -102,7 +103,7 @@ class Cluster:
                     copy.write(sink.getvalue().to_pybytes())
 
     @contextmanager
-    def serving(self, command, port):
+    def serving(self, command, port, stop=signal.SIGQUIT):
         # Compiled kernels are cached across runs, as they would be on a real server.
         cache = Path(tempfile.gettempdir(), f"insitu-numba-{ACCOUNT.get('user', os.getuid())}")
         # With our own PATH, the server's Python would take our virtual environment for its own.
@@ -130,7 +131,7 @@ class Cluster:
             assert server.poll() is None, (self.folder / f"{port}.log").read_text()
             yield
         finally:
-            server.send_signal(3)  # an immediate shutdown
+            server.send_signal(stop)  # an immediate shutdown
             server.wait()
 
     @contextmanager
@@ -143,7 +144,8 @@ class Cluster:
             f"listen_port = {port}\nunix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users.txt\n"
             f"pool_mode = transaction\ndefault_pool_size = {pool_size}\nserver_round_robin = 1\n"
         )
-        with self.serving([program("pgbouncer"), "pgbouncer.ini"], port):
+        # A shell's background jobs ignore SIGQUIT, and PgBouncer would inherit that.
+        with self.serving([program("pgbouncer"), "pgbouncer.ini"], port, signal.SIGKILL):
             yield port
 
 
