@@ -22,7 +22,7 @@ class Job:
     options: dict[str, Any] = field(default_factory=dict)
     takes_codes: bool = False
     most_values: int | None = None
-    """A peer that would take minutes is fitted on only this many of the exported values, which flatters it."""
+    """A peer that would lack the time or memory is fitted on only this many values, which flatters it."""
 
     def columns(self, stored: Stored) -> list[str]:
         schema = stored.table.schema
@@ -64,7 +64,7 @@ def jobs() -> dict[str, Job]:
         "linear": Job(linear_model.LinearRegression(), "y"),
         "logistic": Job(linear_model.LogisticRegression(max_iter=1_000), "label", {"alpha": 1e-4}),
         "pca": Job(decomposition.PCA(2), options={"n_components": 2}),
-        "svd": Job(decomposition.TruncatedSVD(2), options={"n_components": 2}),
+        "svd": Job(decomposition.TruncatedSVD(2), options={"n_components": 2}, most_values=100_000_000),
         "kmeans": Job(cluster.KMeans(8), options={"n_clusters": 8}),
         "naive-bayes": Job(naive_bayes.GaussianNB(), "label", takes_codes=True),
         "tree": Job(

@@ -23,14 +23,14 @@ from benchmarks import peers
 from benchmarks.data import Stored, in_duckdb, in_postgres
 from benchmarks.harness import Bench, timed
 from benchmarks.interfaces import Calls, Fitted, Site
-from benchmarks.shapes import shapes
+from benchmarks.shapes import categories, shapes
 from insitu import connect
 from tests.service.running import connection, serving
 
 INTERFACES = ("Python", "SQL", "CLI", "REST")
 VERBS = ("fit", "predict", "evaluate", "report")
-# A run that takes longer than this is timed once, cold; but not where kernels are first compiled.
-LONG_SECONDS, COMPILING = 1.5, r", tiny,|(DuckDB|PostgreSQL), 1,000 columns, \S+ fit"
+# A run that takes longer than this is timed once, with no warm-up of its own.
+LONG_SECONDS = 1.5
 SERVICE_FLAGS = ("--workers", 1, "--upload-mb", 4_000, "--job-memory-mb", 12_000)
 Opener = Callable[[pa.Table, Any, Path], AbstractContextManager[Site]]
 
@@ -97,6 +97,11 @@ def on_spark(bench: Bench) -> None:
 def _sweep(bench: Bench, engine: str, usual: int, opened: Opener, must_win: bool = True) -> None:
     features = ["describe", "MATE BY", *(f"{name} {verb}" for name in peers.jobs() for verb in VERBS)]
     with tempfile.TemporaryDirectory() as home, serving(Path(home), *SERVICE_FLAGS) as service:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            opened(categories(200_000, (3,)), service, Path(folder)) as site,
+        ):
+            _compile_kernels(site)
         for shape, make in shapes(bench, usual).items():
             race = _Race(bench, f"{engine}, {shape}", must_win)
             if any(map(race.wanted, features)):
@@ -104,14 +109,23 @@ def _sweep(bench: Bench, engine: str, usual: int, opened: Opener, must_win: bool
                     _race_all(race, site)
 
 
+def _fitted(site: Site, name: str, job: peers.Job) -> Fitted:
+    used = (*job.columns(site.stored), job.target)
+    unused = [column for column in site.stored.table.columns if column not in used]
+    return Fitted(
+        site, name, job.options | {"exclude": unused} | ({"target": job.target} if job.target else {})
+    )
+
+
+def _compile_kernels(site: Site) -> None:
+    for name, job in peers.jobs().items():
+        _fitted(site, name, job).fit()["Python"]()
+
+
 def _race_all(race: "_Race", site: Site) -> None:
     stored, schema = site.stored, site.stored.table.schema
     for name, job in peers.jobs().items():
-        columns = job.columns(stored)
-        unused = [column for column in schema if column not in (*columns, job.target)]
-        ours = Fitted(
-            site, name, job.options | {"exclude": unused} | ({"target": job.target} if job.target else {})
-        )
+        ours, columns = _fitted(site, name, job), job.columns(stored)
         needed = {interface for verb in VERBS for interface in race.wanted(f"{name} {verb}")}
         race.run(f"{name} fit", ours.fit(), partial(job.fit, stored, columns), needed)
         race.run(f"{name} predict", ours.predict(), partial(job.predict, stored, columns))
@@ -131,13 +145,16 @@ class _Race:
 
     def run(self, feature: str, calls: Calls, peer: Callable[[], Any] | None, also: Any = ()) -> None:
         chosen = [interface for interface in calls if interface in {*self.wanted(feature), *also}]
-        theirs = self._seconds(feature, peer) if chosen and peer else None
+        theirs = self._seconds(peer) if chosen and peer else None
         for interface in chosen:
             is_process = interface in ("CLI", "REST")
-            ours = (
-                timed(calls[interface])[0] if interface == "CLI" else self._seconds(feature, calls[interface])
-            )
-            line = f"{self.place}, {feature}, {interface}: insitu {ours:.3f} s"
+            title, call = f"{self.place}, {feature}, {interface}", calls[interface]
+            try:
+                ours = timed(call)[0] if interface == "CLI" else self._seconds(call)
+            except Exception as error:  # one failure must not cost the rest of an hour's run
+                self.bench.verdict(f"{title}: failed: {getattr(error, 'stderr', error)!r}", False)
+                continue
+            line = f"{title}: insitu {ours:.3f} s"
             if theirs is None:
                 print(line, flush=True)
             else:
@@ -145,9 +162,9 @@ class _Race:
                 line += f", peer {whole:.3f} s, {whole / ours:.2f}x"
                 self.bench.verdict(line, whole >= ours or not self.must_win)
 
-    def _seconds(self, feature: str, run: Callable[[], Any]) -> float:
+    def _seconds(self, run: Callable[[], Any]) -> float:
         first = timed(run, pause=False)[0]
-        if first > LONG_SECONDS and not re.search(COMPILING, f"{self.place}, {feature}"):
+        if first > LONG_SECONDS:
             return first
         return statistics.median(timed(run, pause=False)[0] for _ in range(self.bench.repeats))
 
