@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import carray, types
 from numba.extending import intrinsic
 
@@ -10,6 +11,7 @@ from insitu.arrays import Bools, Floats, Ints, compiled, compiled_exactly
 
 # Rows are multiplied in tiles that stay in the processor's cache.
 TILE = 256
+CACHE_LINE = 64
 
 
 def _as_pointer(context: Any, address: Any) -> Any:
@@ -19,7 +21,19 @@ def _as_pointer(context: Any, address: Any) -> Any:
     return types.CPointer(types.float64)(address), generate
 
 
-_pointer = intrinsic(_as_pointer)
+def _as_prefetch(context: Any, address: Any) -> Any:
+    """A hint to start reading from memory into the second-level cache. Any address is safe."""
+
+    def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(prefetch, [builder.inttoptr(arguments[0], pointer), flag(0), flag(2), flag(1)])
+
+    return types.void(address), generate
+
+
+_pointer, _prefetch = intrinsic(_as_pointer), intrinsic(_as_prefetch)
 
 
 @compiled
@@ -46,10 +60,19 @@ def sort_by_group(groups: Ints, size: int) -> tuple[Ints, Ints]:
 
 
 @compiled
-def _add_gram(z: Floats, weighted: Floats, rows: int, sums: Floats) -> None:
-    """sums += weighted @ z.T, on the lower triangle, 3 x 3 at a time. `z` has a multiple of 3 columns."""
+def _add_gram(z: Floats, weighted: Floats, rows: int, sums: Floats, coming: Ints) -> None:
+    """sums += weighted @ z.T, on the lower triangle, 3 x 3 at a time. `z` has a multiple of 3 columns.
+
+    Meanwhile the next tile, whose columns start at `coming`, is fetched. A burst would stall, so it trickles.
+    """
+    per_column = 8 * TILE // CACHE_LINE
+    fetched, lines = 0, len(coming) * per_column
+    share = lines // (len(z) * (len(z) + 3) // 18) + 1
     for i in range(0, len(z), 3):
         for j in range(0, i + 1, 3):
+            for line in range(fetched, min(fetched + share, lines)):
+                _prefetch(coming[line // per_column] + line % per_column * CACHE_LINE)
+            fetched += share
             s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = 0.0
             left0, left1, left2, right0, right1, right2 = (
                 weighted[i],
@@ -80,12 +103,12 @@ def _tile(columns: int) -> Floats:
 
 
 @compiled
-def _add_tile(z: Floats, wz: Floats, weights: Floats, weighted: bool, sums: Floats) -> None:
+def _add_tile(z: Floats, wz: Floats, weights: Floats, weighted: bool, sums: Floats, coming: Ints) -> None:
     if weighted:
         for j in range(len(z)):
             for r in range(len(weights)):
                 wz[j, r] = z[j, r] * weights[r] if z[0, r] else 0.0
-    _add_gram(z, wz if weighted else z, len(weights), sums)
+    _add_gram(z, wz if weighted else z, len(weights), sums, coming)
 
 
 @compiled
@@ -108,7 +131,7 @@ def add_products(
             check[r] = 1
             if not kept[r]:
                 z[:, r] = 0
-        _add_tile(z, wz, weights[first : first + TILE], weighted, sums)
+        _add_tile(z, wz, weights[first : first + TILE], weighted, sums, x + 8 * (first + TILE))
 
 
 @compiled
@@ -174,7 +197,7 @@ def add_grouped_products(
                 column, line, shift = ordered[j, first:last], z[j + 1], origin[g, j]
                 for r in range(len(column)):
                     line[r] = column[r] - shift
-            _add_tile(z, wz, ordered_weights[first:last], weighted, sums[g])
+            _add_tile(z, wz, ordered_weights[first:last], weighted, sums[g], x[:0])
 
 
 @compiled
