@@ -79,7 +79,8 @@ class NaiveBayes(Classifier[Tally]):
 
     def _solve(self, data: Dataset) -> Tally:
         check_has_two_classes(data.design.classes, self.title)
-        tally = self._tally(data, keep=data.labelled_rows * len(data.scanned) <= KEPT_VALUES)
+        is_small = data.labelled_rows * len(data.scanned) <= KEPT_VALUES
+        tally = self._tally(data, keep=is_small or data.scan.keeps_on_disk)
         self._narrow(data, tally)
         design = data.design
         guess = self._likelihood(

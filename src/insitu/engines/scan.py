@@ -14,6 +14,9 @@ from insitu.summaries.request import Fetch, Request, S
 class Summarizer(ABC):
     """All that an algorithm knows of a table."""
 
+    keeps_on_disk = False
+    """Whether kept rows go to files, and so cost no memory."""
+
     def summarize(self, request: Request[S], keep: bool = False) -> S:
         """One pass. `keep` says that more will follow, so the rows are worth keeping in memory."""
         summary: S = self.summarize_all([request], keep)[0]

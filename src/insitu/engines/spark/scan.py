@@ -26,6 +26,8 @@ BRANCHES, DRIVER_CELLS = 32, 16_000_000
 
 
 class SparkScan(Scan):
+    keeps_on_disk = True
+
     def __init__(self, frame: Frame, fetch: Fetch, session: Session, budget: int) -> None:
         super().__init__(frame, fetch)
         self.session, self.budget = session, budget
