@@ -10,7 +10,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import insitu
-from insitu.engines.spark import export
+from insitu.engines.spark import clients
 from insitu.errors import EngineError, ParameterError
 from tests.support.compare import assert_close, assert_same_model
 from tests.support.spark import connect_url
@@ -72,7 +72,7 @@ def test_scores_are_saved_in_spark_and_replaced_whole_or_not_at_all(db, spark, p
 
 @pytest.mark.parametrize("way", ["streamed", "collected", "connect"])
 def test_rows_of_every_type_come_out_in_order(db, spark, tmp_path, monkeypatch, request, way):
-    monkeypatch.setattr(export, "COLLECTED_BYTES", 0 if way == "streamed" else 1 << 40)
+    monkeypatch.setattr(clients, "COLLECTED_BYTES", 0 if way == "streamed" else 1 << 40)
     if way == "connect":
         request.addfinalizer((db := insitu.connect(connect_url(spark))).close)
     table = db.sql(

@@ -13,9 +13,9 @@ from sqlglot import exp
 
 from insitu.engines.engine import Engine, Result, Sharing
 from insitu.engines.scan import Scan
+from insitu.engines.spark.clients import session_for
 from insitu.engines.spark.export import export_rows
 from insitu.engines.spark.scan import SparkScan
-from insitu.engines.spark.session import session_for
 from insitu.engines.spark.shipping import prepare_executors
 from insitu.errors import EngineError, ParameterError
 from insitu.sql import build as b
