@@ -71,6 +71,10 @@ class Frame:
             self._steps[name] = _Step(value, text, uses, stage)
         return b.column(self._names[text])
 
+    def staged(self, value: Sql) -> Sql:
+        """`let`, where a further stage is cheap. On an engine that works by rows, each stage copies the row."""
+        return self.let(value) if self.dialect.columnar else value
+
     def takes_vectors(self, width: int, uses: int) -> bool:
         """Whether `uses` sums over the same `width` values are quicker to plan and run as calls on one list."""
         is_large = width >= WIDE or (uses > 2 and width * uses >= MANY_PRODUCTS)
@@ -142,10 +146,6 @@ class Frame:
         """Every input as a double, named `input0`, `input1`, ...: the rows that kernels are fed."""
         return self.select([b.alias(b.double(value), f"input{i}") for i, value in enumerate(self.inputs)])
 
-    def packed(self) -> list[Sql]:
-        """Every input as a double that is never NULL, so that all rows have the same layout."""
-        return [self.dialect.nan_for_null(b.double(value)) for value in self.inputs]
-
     def stacked(self, columns: Sequence[Sql], beside: Sequence[Sql] = (), where: Sql | None = None) -> Sql:
         """One row per row and column, as `position`, `value`, `key0`, `key1`, ... The types must agree."""
         keys = [b.alias(value, f"key{i}") for i, value in enumerate(beside)]
@@ -198,7 +198,7 @@ class Frame:
 
 
 def _with_laterals(query: exp.Select, steps: list[list[Sql]], width: int) -> exp.Select:
-    """For PostgreSQL, which has no `* EXCEPT`: each stage as a subquery beside a row of that many columns.
+    """For PostgreSQL, which has no `* EXCEPT`: each stage as a subquery beside a row of at least that many columns.
 
     A stage that would make the row too wide is left for the planner to write out wherever it is used.
     """

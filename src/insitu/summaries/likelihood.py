@@ -91,11 +91,10 @@ class Likeliest(Record, frozen=True, tag=True):
         parabolas = np.diff([curvature, 2 * curvature * gaps, height + curvature * gaps**2], axis=1)[:, 0].T
         terms = [number(self.log_prior[1] - self.log_prior[0])]
         for x, centre, (bend, slope, level) in zip(self.numbers.sql(frame), centres, parabolas, strict=True):
-            z = frame.dialect.gap(x, centre)
-            if frame.dialect.columnar:  # DuckDB looks for repeated terms in time quadratic in their number
-                x = z = frame.let(z)
+            # DuckDB looks for repeated terms in time quadratic in their number.
+            z = frame.staged(frame.dialect.gap(x, centre))
             term = b.plus(b.times(b.plus(b.times(number(bend), z), number(slope)), z), number(level))
-            terms.append(b.when(_is_known(frame, x), term, number(0)))
+            terms.append(b.when(_is_known(frame, z), term, number(0)))
         return b.total([*terms, *self._levels(frame, self.log_level[1] - self.log_level[0])])
 
     def _levels(self, frame: Frame, logs: Floats) -> list[Sql]:

@@ -141,3 +141,8 @@ class PostgresEngine(Engine):
             return str(
                 self.query("SELECT insitu.fit({name}, {rows}, {options}::jsonb)::text", **arguments)[0][0]
             )
+
+
+def packed_inputs(frame: Frame) -> list[Sql]:
+    """Every input as a double that is never NULL, so that all rows have the same layout."""
+    return [POSTGRES.nan_for_null(b.double(value)) for value in frame.inputs]

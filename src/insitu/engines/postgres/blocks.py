@@ -14,7 +14,7 @@ from typing import Any
 
 from sqlglot import exp
 
-from insitu.engines.postgres.base import PostgresEngine
+from insitu.engines.postgres.base import PostgresEngine, packed_inputs
 from insitu.engines.scan import Scan
 from insitu.records import to_json
 from insitu.sql import build as b
@@ -78,7 +78,7 @@ class _BlockScan(Scan):
         self.sessions, self.pages, self.step = sessions, pages, step
         self.name, self.has_kept = os.urandom(8).hex(), False
         # Without NULLs, an array's stored form is a short header and then the bare doubles.
-        self.row = b.verbatim(frame.dialect.render(exp.Array(expressions=frame.packed())))
+        self.row = b.verbatim(frame.dialect.render(exp.Array(expressions=packed_inputs(frame))))
         self.done = [0.0] * len(sessions)
 
     def _evaluate(self, requests: Requests, keep: bool) -> list[Any]:

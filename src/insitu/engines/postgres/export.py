@@ -63,7 +63,7 @@ def export_rows(engine: "ClientEngine", sql: str) -> Iterator[pa.RecordBatchRead
 @contextmanager
 def export_inputs(engine: "ClientEngine", frame: Frame) -> Iterator[pa.RecordBatchReader]:
     """With NaN for NULL, every row of a binary COPY has the same length, so NumPy reads it as it is."""
-    query, width = frame.relation.select(frame.packed()), len(frame.inputs)
+    query, width = frame.relation.select(base.packed_inputs(frame)), len(frame.inputs)
     schema = pa.schema([(f"input{i}", pa.float64()) for i in range(width)])
     layout = np.dtype([("fields", ">i2"), ("cells", [("length", ">i4"), ("value", ">f8")], (width,))])
 

@@ -68,9 +68,8 @@ class Nearest(Record, frozen=True):
         """The nearest centre's number, or NULL for an incomplete row."""
         is_exact = self._takes_vectors(frame) or self._is_crowded()
         costs = self.squared_distances(frame) if is_exact else self._ranks(frame)
-        least = _least(frame, costs)
-        # Only PostgreSQL computes the subject of a CASE once, and there a further stage is dear.
-        least = frame.let(least) if frame.dialect.columnar else least
+        # Only PostgreSQL computes the subject of a CASE once.
+        least = frame.staged(_least(frame, costs))
         return b.case(((cost, b.integer(i)) for i, cost in enumerate(costs)), subject=least)
 
     def squared_error(self, frame: Frame) -> Sql:
