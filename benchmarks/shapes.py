@@ -11,9 +11,9 @@ from benchmarks.data import standard
 from benchmarks.harness import Bench
 
 
-def categories(rows: int, sizes: tuple[int, ...] = (3, 20, 100, 500)) -> pa.Table:
-    """Six numbers, and skewed categories with these numbers of levels."""
-    table, random = standard(rows, 6), np.random.default_rng(2)
+def categories(rows: int, sizes: tuple[int, ...] = (3, 20, 100, 500), numbers: int = 6) -> pa.Table:
+    """Numbers, and skewed categories with these numbers of levels."""
+    table, random = standard(rows, numbers), np.random.default_rng(2)
     for j, levels in enumerate(sizes):
         names = np.array([f"level {k}" for k in range(levels)])
         table = table.append_column(f"c{j}", pa.array(names[(random.random(rows) ** 3 * levels).astype(int)]))

@@ -99,7 +99,7 @@ def _sweep(bench: Bench, engine: str, usual: int, opened: Opener, must_win: bool
     with tempfile.TemporaryDirectory() as home, serving(Path(home), *SERVICE_FLAGS) as service:
         with (
             tempfile.TemporaryDirectory() as folder,
-            opened(categories(200_000, (3,)), service, Path(folder)) as site,
+            opened(categories(100_000, (3,), 30), service, Path(folder)) as site,
         ):
             _compile_kernels(site)
         for shape, make in shapes(bench, usual).items():
