@@ -71,7 +71,7 @@ on_plain_postgres = partial(on_postgres, has_routines=False)
 def on_spark(bench: Bench) -> None:
     from tests.support.spark import connect_settings, connect_url, session, settings
 
-    room = {"spark.driver.memory": "8g", "spark.driver.maxResultSize": "0"}
+    room = {"spark.driver.memory": "4g", "spark.driver.maxResultSize": "0"}
     with (
         tempfile.TemporaryDirectory() as home,
         session("local[2]", settings(home) | connect_settings() | room) as spark,

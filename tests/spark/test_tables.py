@@ -70,6 +70,21 @@ def test_scores_are_saved_in_spark_and_replaced_whole_or_not_at_all(db, spark, p
         saved.save("a_view", replace=True)
 
 
+def test_streamed_rows_follow_the_sessions_settings(spark, monkeypatch):
+    monkeypatch.setattr(clients, "COLLECTED_BYTES", 0)
+    own = spark.newSession()
+    own.conf.set("spark.sql.mapKeyDedupPolicy", "LAST_WIN")
+    own.conf.set("spark.sql.execution.arrow.useLargeVarTypes", "true")
+    own.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
+    table = insitu.connect(own).sql(
+        "SELECT map_values(map(id, 'first', id, 'last')) AS kept, timestamp_seconds(id) AS moment "
+        "FROM range(0, 3, 1, 2) ORDER BY id DESC"
+    )
+    assert table.to_arrow().to_pylist() == [
+        {"kept": ["last"], "moment": datetime.datetime.fromtimestamp(i, datetime.UTC)} for i in (2, 1, 0)
+    ]
+
+
 @pytest.mark.parametrize("way", ["streamed", "collected", "connect"])
 def test_rows_of_every_type_come_out_in_order(db, spark, tmp_path, monkeypatch, request, way):
     monkeypatch.setattr(clients, "COLLECTED_BYTES", 0 if way == "streamed" else 1 << 40)

@@ -8,9 +8,11 @@ from typing import Any
 
 import pyarrow as pa
 from pyspark.errors import PySparkException
+from pyspark.serializers import NoOpSerializer
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import to_arrow_schema
 
-from insitu.engines.spark.session import Session, Stream, map_in_arrow, without_pandas_warning
+from insitu.engines.spark.session import Session, Stream, without_pandas_warning
 from insitu.errors import EngineError
 
 # A result that Spark expects to be larger comes a partition at a time, so that no driver has to hold it all.
@@ -51,26 +53,32 @@ class Classic(Session):
         )
 
     def stream(self, sql: str) -> Stream:
-        def packed(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            for batch in batches:
-                with pa.ipc.new_stream(sink := pa.BufferOutputStream(), batch.schema) as writer:
-                    writer.write(batch)
-                yield pa.record_batch({"batch": [sink.getvalue().to_pybytes()]})
-
         result = self.query(sql)
         yield result.schema
         if int(str(result._jdf.queryExecution().optimizedPlan().stats().sizeInBytes())) <= COLLECTED_BYTES:
             yield result.toArrow()
             return
-        numbered = result.toDF(*(f"column{i}" for i in range(len(result.columns))))
-        for (batch,) in map_in_arrow(numbered, packed, "batch binary").toLocalIterator(True):
-            yield pa.ipc.open_stream(batch).read_all()
+        is_large = self.is_on("spark.sql.execution.arrow.useLargeVarTypes")
+        schema = to_arrow_schema(result.schema, timezone="UTC", prefers_large_types=is_large)
+        for batch in self._arrow_batches(result).toLocalIterator(True):
+            yield pa.Table.from_batches([pa.ipc.read_record_batch(pa.py_buffer(batch), schema)])
+
+    def _arrow_batches(self, result: DataFrame) -> Any:
+        """The JVM's own. Packing them under `mapInArrow`, which is public, takes three times as long."""
+        from pyspark import RDD  # absent from the Connect-only package
+
+        spark: Any = self.spark
+        # The wrapper carries the session's settings to the tasks.
+        batches = spark._jvm.org.apache.spark.sql.execution.SQLExecutionRDD(
+            result._jdf.toArrowBatchRdd(), spark._jsparkSession.sessionState().conf()
+        )
+        return RDD(batches.toJavaRDD(), spark.sparkContext, NoOpSerializer())
 
     def partitions(self, rows: DataFrame) -> int | None:
         execution = rows._jdf.queryExecution()
         # An adaptive plan runs its shuffles to find out.
         is_adaptive = execution.executedPlan().nodeName() == "AdaptiveSparkPlan"
-        may_tell = self.spark.conf.get("spark.sql.adaptive.enabled") == "true" and not is_adaptive
+        may_tell = self.is_on("spark.sql.adaptive.enabled") and not is_adaptive
         return int(execution.toRdd().getNumPartitions()) if may_tell else None
 
 

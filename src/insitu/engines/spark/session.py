@@ -66,6 +66,9 @@ class Session(ABC):
     def close(self) -> None:  # noqa: B027  (a session that the user gave us stays open)
         pass
 
+    def is_on(self, setting: str) -> bool:
+        return str(self.spark.conf.get(setting)).lower() == "true"
+
     @cached_property
     def encrypts_disks(self) -> bool:
         return str(self.spark.conf.get("spark.io.encryption.enabled", "false")).lower() == "true"
