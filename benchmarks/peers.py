@@ -55,7 +55,9 @@ class Job:
             confusion = metrics.confusion_matrix(y, chances.argmax(axis=1))
             return confusion, metrics.log_loss(y, chances), metrics.roc_auc_score(y, chances[:, 1])
         if hasattr(model, "inverse_transform"):
-            return ((model.inverse_transform(model.transform(x)) - x) ** 2).sum()
+            errors = model.inverse_transform(model.transform(x))
+            errors -= x
+            return np.vdot(errors, errors)
         return model.score(x, y)
 
 

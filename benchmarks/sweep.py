@@ -69,9 +69,10 @@ on_plain_postgres = partial(on_postgres, has_routines=False)
 
 
 def on_spark(bench: Bench) -> None:
+    """Python and SQL use a classic session; the command line and the service, Spark Connect."""
     from tests.support.spark import connect_settings, connect_url, session, settings
 
-    room = {"spark.driver.memory": "4g", "spark.driver.maxResultSize": "0"}
+    room = {"spark.driver.memory": "8g", "spark.driver.maxResultSize": "0"}
     with (
         tempfile.TemporaryDirectory() as home,
         session("local[2]", settings(home) | connect_settings() | room) as spark,
@@ -146,6 +147,7 @@ class _Race:
     def run(self, feature: str, calls: Calls, peer: Callable[[], Any] | None, also: Any = ()) -> None:
         chosen = [interface for interface in calls if interface in {*self.wanted(feature), *also}]
         theirs = self._seconds(peer) if chosen and peer else None
+        pa.default_memory_pool().release_unused()  # the longest exports barely fit beside Spark's heap
         for interface in chosen:
             is_process = interface in ("CLI", "REST")
             title, call = f"{self.place}, {feature}, {interface}", calls[interface]
