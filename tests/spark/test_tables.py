@@ -73,16 +73,17 @@ def test_scores_are_saved_in_spark_and_replaced_whole_or_not_at_all(db, spark, p
 def test_streamed_rows_follow_the_sessions_settings(spark, monkeypatch):
     monkeypatch.setattr(clients, "COLLECTED_BYTES", 0)
     own = spark.newSession()
-    own.conf.set("spark.sql.mapKeyDedupPolicy", "LAST_WIN")
+    own.conf.set("spark.sql.legacy.timeParserPolicy", "LEGACY")  # read by the tasks themselves
     own.conf.set("spark.sql.execution.arrow.useLargeVarTypes", "true")
     own.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
     table = insitu.connect(own).sql(
-        "SELECT map_values(map(id, 'first', id, 'last')) AS kept, timestamp_seconds(id) AS moment "
-        "FROM range(0, 3, 1, 2) ORDER BY id DESC"
+        "SELECT string(to_date('2024-02-29 at noon', IF(id < 9, 'yyyy-MM-dd', 'yyyy'))) AS day, "
+        "timestamp_seconds(id) AS moment FROM range(0, 3, 1, 2) ORDER BY id DESC"
     )
     assert table.to_arrow().to_pylist() == [
-        {"kept": ["last"], "moment": datetime.datetime.fromtimestamp(i, datetime.UTC)} for i in (2, 1, 0)
+        {"day": "2024-02-29", "moment": datetime.datetime.fromtimestamp(i, datetime.UTC)} for i in (2, 1, 0)
     ]
+    assert spark.sparkContext.getLocalProperty("spark.sql.legacy.timeParserPolicy") is None
 
 
 @pytest.mark.parametrize("way", ["streamed", "collected", "connect"])

@@ -3,7 +3,7 @@
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import pyarrow as pa
@@ -60,19 +60,22 @@ class Classic(Session):
             return
         is_large = self.is_on("spark.sql.execution.arrow.useLargeVarTypes")
         schema = to_arrow_schema(result.schema, timezone="UTC", prefers_large_types=is_large)
-        for batch in self._arrow_batches(result).toLocalIterator(True):
+        for batch in self._arrow_batches(result):
             yield pa.Table.from_batches([pa.ipc.read_record_batch(pa.py_buffer(batch), schema)])
 
-    def _arrow_batches(self, result: DataFrame) -> Any:
+    def _arrow_batches(self, result: DataFrame) -> Iterator[bytes]:
         """The JVM's own. Packing them under `mapInArrow`, which is public, takes three times as long."""
         from pyspark import RDD  # absent from the Connect-only package
 
-        spark: Any = self.spark
-        # The wrapper carries the session's settings to the tasks.
-        batches = spark._jvm.org.apache.spark.sql.execution.SQLExecutionRDD(
-            result._jdf.toArrowBatchRdd(), spark._jsparkSession.sessionState().conf()
-        )
-        return RDD(batches.toJavaRDD(), spark.sparkContext, NoOpSerializer())
+        context: Any = self.spark.sparkContext
+        with ExitStack() as restoring:
+            # Tasks read the session's settings from the thread's properties, which only a DataFrame's job fills.
+            for name, value in self.spark.conf.getAll.items():
+                if name.startswith("spark.sql."):
+                    restoring.callback(context.setLocalProperty, name, context.getLocalProperty(name))
+                    context.setLocalProperty(name, value)
+            batches: RDD[bytes] = RDD(result._jdf.toArrowBatchRdd().toJavaRDD(), context, NoOpSerializer())
+            return batches.toLocalIterator(prefetchPartitions=True)
 
     def partitions(self, rows: DataFrame) -> int | None:
         execution = rows._jdf.queryExecution()
