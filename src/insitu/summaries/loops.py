@@ -27,13 +27,13 @@ def _as_prefetch(context: Any, address: Any) -> Any:
     def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
-        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(prefetch, [builder.inttoptr(arguments[0], pointer), flag(0), flag(2), flag(1)])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(hint, [builder.inttoptr(arguments[0], pointer), flag(0), flag(2), flag(1)])
 
     return types.void(address), generate
 
 
-_pointer, _prefetch = intrinsic(_as_pointer), intrinsic(_as_prefetch)
+_pointer, prefetch = intrinsic(_as_pointer), intrinsic(_as_prefetch)
 
 
 @compiled
@@ -71,7 +71,7 @@ def _add_gram(z: Floats, weighted: Floats, rows: int, sums: Floats, coming: Ints
     for i in range(0, len(z), 3):
         for j in range(0, i + 1, 3):
             for line in range(fetched, min(fetched + share, lines)):
-                _prefetch(coming[line // per_column] + line % per_column * CACHE_LINE)
+                prefetch(coming[line // per_column] + line % per_column * CACHE_LINE)
             fetched += share
             s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = 0.0
             left0, left1, left2, right0, right1, right2 = (
@@ -234,8 +234,10 @@ def add_profile(x: Ints, weights: Floats, groups: Ints, totals: Floats, state: F
         for g in range(len(state)):
             rows, w = order[starts[g] : starts[g + 1]], sorted_weights[starts[g] : starts[g + 1]]
             count, check = len(rows), 0.0
+            coming = x[min(j + 1, len(x) - 1)] + 8 * starts[g]
             for r in range(count):
                 values[r] = column[rows[r]]
+                prefetch(coming + 8 * r)
             for r in range(count):
                 check += values[r]
             if not abs(check) < np.inf:
@@ -294,15 +296,16 @@ def add_counts(codes: Ints, classes: Ints, weights: Floats, table: Floats) -> No
 @compiled
 def add_gaussians(x: Ints, mean: Floats, height: Floats, curvature: Floats, scores: Floats) -> None:
     """scores[k] += height + curvature * (x - mean)^2, over the finite values."""
-    for first in range(0, scores.shape[1], 1024):
+    step = max(1_024, 16_384 // len(scores))  # long runs are read faster, while the scores stay in the cache
+    for first in range(0, scores.shape[1], step):
         for j in range(len(x)):
-            column = column_at(x[j], scores.shape[1])[first : first + 1024]
+            column = column_at(x[j], scores.shape[1])[first : first + step]
             for k in range(len(scores)):
                 centre, top, bend, out = (
                     mean[k, j],
                     height[k, j],
                     curvature[k, j],
-                    scores[k, first : first + 1024],
+                    scores[k, first : first + step],
                 )
                 for r in range(len(column)):
                     gap = column[r] - centre

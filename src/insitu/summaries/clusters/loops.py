@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from insitu.arrays import Floats, Ints, compiled, compiled_exactly
-from insitu.summaries.loops import column_at
+from insitu.summaries.loops import column_at, prefetch
 
 Singles = NDArray[np.float32]
 
@@ -127,7 +127,9 @@ def _load(x: Ints, height: int, at: Ints, origin: Floats, stretch: Floats, unit:
             for r in range(len(at)):
                 line[r] = (run[r] - shift) * factor
         else:
+            coming = x[min(j + 1, len(x) - 1)]
             for r in range(len(at)):
+                prefetch(coming + 8 * np.int64(at[r]))
                 line[r] = (column[at[r]] - shift) * factor
 
 
